@@ -1,0 +1,21 @@
+"""Validate GPU machines with pytest. The public names are listed in docs/api.md.
+
+PYTEST_DONT_REWRITE: ``hwval`` imports this package before it starts pytest.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pytest_hwval.plugin.handles import Gpu, Gpus, Measure
+    from pytest_hwval.results.device import Device
+
+__all__ = ["Device", "Gpu", "Gpus", "Measure"]
+
+
+def __getattr__(name: str) -> object:
+    # Lazy, because every pytest run in this environment imports the package.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = "results.device" if name == "Device" else "plugin.handles"
+    return getattr(import_module(f"{__name__}.{module}"), name)

@@ -1,0 +1,137 @@
+"""AMD GPUs, partitions and APUs, through the KFD topology in sysfs."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_hwval.host import pci, visibility
+from pytest_hwval.host.machine import Access, Machine, read_int, read_table, read_text
+from pytest_hwval.host.survey import Survey
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import Cause, Finding
+
+_KFD = "/sys/class/kfd/kfd"
+_VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+_MODELS = {
+    0x738C: "MI100",
+    0x7408: "MI250X",
+    0x740C: "MI250",
+    0x740F: "MI210",
+    0x74A0: "MI300A",
+    0x74A1: "MI300X",
+    0x74A2: "MI308X",
+    0x74A5: "MI325X",
+    0x75A0: "MI350X",
+    0x75A3: "MI355X",
+}
+# KFD has no flag for an APU, so they are known by gfx_target_version.
+_APU_TARGETS = {90002, 90012, 100303, 100305, 100306, 100307, 110003, *range(110500, 110504)}
+_BUSY_MEMORY_BYTES = 256 << 20  # ROCm takes a little on every GPU that a process merely sees
+
+
+def survey(machine: Machine, cards: Sequence[pci.Card], own_pids: Collection[int]) -> Survey:
+    found = Survey()
+    if machine.access("/dev/kfd") is not Access.GIVEN:
+        found.driver_error = "/dev/kfd cannot be opened (is the user in the render group?)"
+    listed = [] if found.driver_error else _told_apart(list(_nodes(machine)))
+    visible = _visible(machine, listed)
+    found.devices = [_unless_busy(machine, d, own_pids) for d in listed if d in visible]
+    for address in {d.pci for d in listed} - {d.pci for d in visible}:
+        found.hidden[address] = "hidden by a *_VISIBLE_DEVICES variable"
+    for card in cards:
+        nodes = pci.folder(machine, card.pci).glob("drm/renderD*")
+        access = {machine.access(f"/dev/dri/{node.name}") for node in nodes}
+        if access == {Access.WITHHELD} and card.pci not in {d.pci for d in listed}:
+            found.hidden[card.pci] = "not given to this process"
+    return found
+
+
+def uuid_of(machine: Machine, card: pci.Card) -> str:
+    unique_id = read_text(pci.folder(machine, card.pci) / "unique_id")
+    return f"GPU-{unique_id}" if unique_id else ""
+
+
+def _nodes(machine: Machine) -> Iterator[Device]:
+    nodes = machine.path(f"{_KFD}/topology/nodes").glob("[0-9]*")
+    for node in sorted(nodes, key=lambda path: int(path.name)):
+        # The kernel refuses to show the properties of a node that the container may not use.
+        kfd_id, facts = read_int(node / "gpu_id"), read_table(node / "properties")
+        render_node = f"/dev/dri/renderD{facts.get('drm_render_minor')}"
+        if kfd_id and machine.access(render_node) is Access.GIVEN:
+            yield _describe(machine, node, kfd_id, facts)
+
+
+def _describe(machine: Machine, node: Path, kfd_id: int, facts: dict[str, int]) -> Device:
+    location, product = facts.get("location_id", 0), facts.get("device_id", 0)
+    slot = f"{facts.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 0x1F:02x}"
+    # A partition's number takes the place of the PCI function.
+    function = location & 7 if pci.folder(machine, f"{slot}.{location & 7}/drm").exists() else 0
+    card = pci.folder(machine, f"{slot}.{function}")
+    mode = read_text(card / "current_compute_partition")
+    memory_mode = read_text(card / "current_memory_partition")
+    banks = [read_table(bank) for bank in node.glob("mem_banks/*/properties")]
+    hwmon = next(card.glob("hwmon/hwmon*"), card)
+    cap, default_cap = read_int(hwmon / "power1_cap"), read_int(hwmon / "power1_cap_default")
+    name = read_text(card / "product_name") or f"AMD GPU {product:04x}"
+    return Device(
+        id="",
+        vendor="amd",
+        model=f"AMD Instinct {_MODELS[product]}" if product in _MODELS else name,
+        uuid=f"GPU-{facts['unique_id']:016x}" if facts.get("unique_id") else "",
+        pci=card.name,
+        memory_bytes=sum(bank.get("size_in_bytes", 0) for bank in banks) or None,
+        partition="" if mode in ("", "SPX") else f"{mode} {memory_mode}".strip(),
+        integrated=_MODELS.get(product) == "MI300A"
+        or facts.get("gfx_target_version") in _APU_TARGETS
+        or facts.get("cpu_cores_count", 0) > 0,
+        kfd_id=kfd_id,
+        driver=read_text(machine.path("/sys/module/amdgpu/version")) or "amdgpu",
+        power_cap_watts=cap / 1e6 if cap else None,
+        power_capped=bool(cap and default_cap and cap < default_cap),
+    )
+
+
+def _told_apart(devices: list[Device]) -> list[Device]:
+    """Say how a worker finds each: alone by its UUID if that is unique, else among all."""
+    uses = Counter(device.uuid for device in devices)
+    earlier: Counter[str] = Counter()
+    distinct = []
+    for device in devices:
+        environment: dict[str, str | None] = dict.fromkeys(_VARIABLES)
+        shared = uses[device.uuid] > 1
+        if device.uuid and not shared:
+            environment["ROCR_VISIBLE_DEVICES"] = device.uuid
+        twins = sum(other.pci == device.pci for other in devices) > 1
+        distinct.append(
+            replace(
+                device,
+                environment=environment,
+                sibling=earlier[device.pci] if shared else 0,
+                partition=device.partition or ("partition" if twins and shared else ""),
+            )
+        )
+        earlier[device.pci] += 1
+    return distinct
+
+
+def _visible(machine: Machine, devices: list[Device]) -> list[Device]:
+    rocr, hip, cuda = (machine.environment.get(name) for name in _VARIABLES)
+    if rocr is not None:
+        devices = visibility.select(rocr, devices)
+    within = hip if hip is not None else cuda
+    return devices if within is None else visibility.select(within, devices)
+
+
+def _unless_busy(machine: Machine, device: Device, own_pids: Collection[int]) -> Device:
+    others = [
+        process.name
+        for process in sorted(machine.path(f"{_KFD}/proc").glob("[0-9]*"))
+        if int(process.name) not in own_pids
+        and (
+            (read_int(process / f"vram_{device.kfd_id}") or 0) > _BUSY_MEMORY_BYTES
+            or device.kfd_id in map(read_int, process.glob("queues/*/gpuid"))
+        )
+    ]
+    busy = Finding(Cause.BUSY, f"in use by process {', '.join(others)}")
+    return replace(device, problem=busy) if others else device

@@ -1,0 +1,46 @@
+"""The CPU, whole or in slices, as far as affinity and quota let this process use it."""
+
+import os
+import platform
+import re
+from collections.abc import Collection
+
+from pytest_hwval.host import cgroup
+from pytest_hwval.host.machine import Machine, read_text
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import InputError
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def slices(machine: Machine, count: int, allowed: Collection[int] = ()) -> list[Device]:
+    cores = sorted(allowed or os.sched_getaffinity(0), key=lambda core: _place(machine, core))
+    if not 1 <= count <= len(cores):
+        raise InputError(f"--device cpu/{count}: choose 1 to {len(cores)}, the cores in reach")
+    quota = cgroup.cpu_quota(machine) or len(cores)
+    model = re.search(r"^model name\s*: (.+)", read_text(machine.path("/proc/cpuinfo")), re.M)
+    devices = []
+    for number in range(count):
+        own = cores[len(cores) * number // count : len(cores) * (number + 1) // count]
+        threads = max(1, min(len(own), int(quota / count)))
+        # Products repeat bit for bit only with a fixed number of threads.
+        fixed = dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        devices.append(
+            Device(
+                id=f"cpu{number}",
+                kind="cpu",
+                model=model[1] if model else platform.machine(),
+                torch_device="cpu",
+                environment=fixed | {"OMP_DYNAMIC": "false", "MKL_DYNAMIC": "false"},
+                cores=tuple(sorted(own)),
+                threads=threads,
+            )
+        )
+    return devices
+
+
+def _place(machine: Machine, core: int) -> tuple[int, int]:
+    """Sorts the hardware threads of one physical core together, so that they share a slice."""
+    topology = machine.path(f"/sys/devices/system/cpu/cpu{core}/topology")
+    first = re.match(r"\d+", read_text(topology / "thread_siblings_list"))
+    return int(first[0]) if first else core, core

@@ -1,0 +1,71 @@
+"""The files and environment that describe a machine, under a root that tests can replace."""
+
+import errno
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Self
+
+ROOT_VARIABLE = "_HWVAL_ROOT"
+
+
+class Access(Enum):
+    GIVEN = auto()
+    WITHHELD = auto()
+    """No such device node, or the container's device rules forbid it."""
+    BROKEN = auto()
+    """It is ours, but the driver fails to open it."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    root: Path
+    environment: Mapping[str, str]
+
+    @classmethod
+    def current(cls) -> Self:
+        return cls(Path(os.environ.get(ROOT_VARIABLE, "/")), dict(os.environ))
+
+    def path(self, absolute: str) -> Path:
+        return self.root / absolute.lstrip("/")
+
+    def access(self, device_node: str) -> Access:
+        try:
+            os.close(os.open(self.path(device_node), os.O_RDWR))
+        except OSError as error:
+            withheld = error.errno in (errno.ENOENT, errno.EPERM, errno.EACCES)
+            return Access.WITHHELD if withheld else Access.BROKEN
+        return Access.GIVEN
+
+    @property
+    def is_confined(self) -> bool:
+        """Whether this is a container that may have been given only some of the GPUs."""
+        in_container = "KUBERNETES_SERVICE_HOST" in self.environment or any(
+            self.path(marker).exists() for marker in ("/.dockerenv", "/run/.containerenv")
+        )
+        privileged = self.path("/dev/kmsg").exists()
+        given_all = self.environment.get("NVIDIA_VISIBLE_DEVICES") == "all"
+        return in_container and not (privileged or given_all)
+
+
+def read_text(path: Path) -> str:
+    """The file's text, or nothing: kernel files that exist can still refuse to be read."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def read_int(path: Path) -> int | None:
+    try:
+        return int(read_text(path), 0)
+    except ValueError:
+        return None
+
+
+def read_table(path: Path) -> dict[str, int]:
+    """A file of ``name number`` lines."""
+    rows = (line.split() for line in read_text(path).splitlines())
+    return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdecimal()}

@@ -1,0 +1,177 @@
+"""NVIDIA GPUs and MIG slices, through NVML. A call can block for good: use a child process."""
+
+import re
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pynvml
+
+from pytest_hwval.host import visibility
+from pytest_hwval.host.machine import Access, Machine, read_text
+from pytest_hwval.host.pci import Card
+from pytest_hwval.host.survey import Survey
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import Cause, Finding
+
+RuntimeOrder = Callable[[], Sequence[str]]
+"""Gives the UUIDs of the GPUs that CUDA shows under the present environment."""
+
+_GONE = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
+_BUSY_PERCENT = 30
+_BUSY_MEMORY_BYTES = 4 << 30  # more than a desktop holds
+
+
+def survey(
+    machine: Machine, cards: Sequence[Card], own_pids: Collection[int], runtime: RuntimeOrder
+) -> Survey:
+    found = Survey()
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        found.driver_error = f"NVML: {error}"
+    else:
+        handles = dict(_handles())
+        listed = sorted(handles, key=lambda device: device.pci)
+        visible = _visible(machine, listed, runtime, found.notes)
+        found.devices = [_unless_busy(device, handles[device], own_pids) for device in visible]
+        for pci in {d.pci for d in listed} - {d.pci for d in visible}:
+            found.hidden[pci] = "hidden by a *_VISIBLE_DEVICES variable"
+        pynvml.nvmlShutdown()
+    known = {device.pci for device in found.devices} | set(found.hidden)
+    for card in cards:
+        if card.driver == "nvidia" and card.pci not in known and _withheld(machine, card):
+            found.hidden[card.pci] = "not given to this process"
+    return found
+
+
+def uuid_of(machine: Machine, card: Card) -> str:
+    """The kernel remembers the UUID of a GPU that NVML no longer reaches."""
+    uuid = re.search(r"GPU-[0-9a-f-]{36}", _information(machine, card))
+    return uuid[0] if uuid else ""
+
+
+def _information(machine: Machine, card: Card) -> str:
+    return read_text(machine.path(f"/proc/driver/nvidia/gpus/{card.pci}/information"))
+
+
+def _withheld(machine: Machine, card: Card) -> bool:
+    information = _information(machine, card)
+    minor = re.search(r"Device Minor:\s*(\d+)", information)
+    if not minor:
+        return machine.is_confined
+    excluded = re.search(r"GPU Excluded:\s*Yes", information)
+    return bool(excluded) or machine.access(f"/dev/nvidia{minor[1]}") is Access.WITHHELD
+
+
+def _ask(function: str, *args: Any, **kwargs: Any) -> Any:
+    """The answer of ``nvmlDeviceGet<function>``, or None where this GPU or driver has none."""
+    try:
+        return getattr(pynvml, f"nvmlDeviceGet{function}")(*args, **kwargs)
+    except pynvml.NVMLError as error:
+        if error.value in _GONE:
+            raise
+        return None
+
+
+def _handles() -> Iterator[tuple[Device, Any]]:
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            gpu = _describe(handle)
+            mig_mode = _ask("MigMode", handle)
+            yield from _slices(gpu, handle) if mig_mode and mig_mode[0] else [(gpu, handle)]
+        except pynvml.NVMLError:
+            # Lost or withheld: the comparison with the PCI bus tells which, and names it.
+            continue
+
+
+def _describe(handle: Any) -> Device:
+    domain, bus_and_slot = pynvml.nvmlDeviceGetPciInfo(handle).busId.lower().split(":", 1)
+    cap = _ask("EnforcedPowerLimit", handle)
+    default_cap = _ask("PowerManagementDefaultLimit", handle)
+    gpu = Device(
+        id="",
+        vendor="nvidia",
+        model=pynvml.nvmlDeviceGetName(handle),
+        pci=f"{int(domain, 16):04x}:{bus_and_slot}",
+        driver=pynvml.nvmlSystemGetDriverVersion(),
+        power_cap_watts=cap / 1000 if cap else None,
+        power_capped=bool(cap and default_cap and cap < default_cap),
+    )
+    return _identified(gpu, handle)
+
+
+def _identified(device: Device, handle: Any) -> Device:
+    uuid, memory = pynvml.nvmlDeviceGetUUID(handle), _ask("MemoryInfo", handle)
+    # The worker sees this GPU alone, so a broken neighbour cannot keep CUDA from starting.
+    alone = {"CUDA_VISIBLE_DEVICES": uuid}
+    return replace(device, uuid=uuid, memory_bytes=memory and memory.total, environment=alone)
+
+
+def _slices(gpu: Device, handle: Any) -> list[tuple[Device, Any]]:
+    slices = []
+    for index in range(_ask("MaxMigDeviceCount", handle) or 0):
+        if (mig := _ask("MigDeviceHandleByIndex", handle, index)) is not None:
+            profile = (_ask("Name", mig) or "").partition("MIG")[2]
+            slices.append((_identified(replace(gpu, partition=f"MIG{profile}"), mig), mig))
+    empty = Finding(
+        Cause.NO_DEVICE,
+        "MIG is on, and this process has no MIG instance",
+        next_step="Create a MIG instance or turn MIG off.",
+    )
+    return slices or [(replace(gpu, problem=empty), handle)]
+
+
+def _visible(
+    machine: Machine, devices: list[Device], runtime: RuntimeOrder, notes: list[str]
+) -> list[Device]:
+    given = machine.environment.get("NVIDIA_VISIBLE_DEVICES", "")
+    allowed = devices
+    if given == "none":
+        return []
+    if len(devices) > given.count(",") + 1:
+        # A privileged container sees more than it was given. Otherwise the container runtime
+        # has applied the list already, and its indexes are the host's, not ours.
+        allowed = visibility.select(given, devices) or devices
+    value = machine.environment.get("CUDA_VISIBLE_DEVICES")
+    if value is None:
+        return allowed
+    chosen = visibility.select(value, devices)
+    by_index = any(entry.strip().isdecimal() for entry in value.split(","))
+    in_bus_order = machine.environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    if by_index and not in_bus_order and 0 < len(chosen) < len(devices):
+        # Only CUDA knows what its indexes mean.
+        shown = runtime()
+        joined = [device for device in devices if device.uuid.partition("-")[2] in shown]
+        if not joined:
+            notes.append("CUDA could not be asked; CUDA_VISIBLE_DEVICES was read in PCI order.")
+        chosen = joined or chosen
+    return [device for device in allowed if device in chosen]
+
+
+def _unless_busy(device: Device, handle: Any, own_pids: Collection[int]) -> Device:
+    try:
+        work = _other_work(handle, own_pids)
+    except pynvml.NVMLError as error:
+        return replace(device, problem=Finding(Cause.DEVICE_MISSING, f"NVML: {error}"))
+    return replace(device, problem=Finding(Cause.BUSY, work)) if work else device
+
+
+def _other_work(handle: Any, own_pids: Collection[int]) -> str:
+    pids = {process.pid for process in _ask("ComputeRunningProcesses", handle) or ()}
+    if others := sorted(pids - set(own_pids)):
+        return f"in use by process {', '.join(map(str, others))}"
+    if pids:
+        return ""
+    # A container is not shown the processes of other containers, only their effects.
+    memory = _ask("MemoryInfo", handle, version=pynvml.nvmlMemory_v2)
+    if memory and memory.used > _BUSY_MEMORY_BYTES:
+        return f"{memory.used / 2**30:.0f} GiB of its memory is in use by other work"
+    for _ in range(6):  # the rate is an average, which outlasts a job that has just ended
+        rates = _ask("UtilizationRates", handle)
+        if not rates or rates.gpu < _BUSY_PERCENT:
+            return ""
+        time.sleep(0.3)
+    return f"{rates.gpu}% busy with other work"

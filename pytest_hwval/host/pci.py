@@ -1,0 +1,34 @@
+"""The GPUs on the PCI bus, whatever their drivers say."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_hwval.host.machine import Machine, read_int
+
+_VENDORS = {0x10DE: "nvidia", 0x1002: "amd"}
+_VGA, _3D, _DISPLAY, _ACCELERATOR = 0x0300, 0x0302, 0x0380, 0x1200
+
+
+@dataclass(frozen=True)
+class Card:
+    pci: str
+    vendor: str
+    product: int
+    driver: str
+    is_vga: bool
+
+
+def folder(machine: Machine, pci: str) -> Path:
+    return machine.path("/sys/bus/pci/devices") / pci
+
+
+def cards(machine: Machine) -> list[Card]:
+    found = []
+    for path in sorted(folder(machine, "").glob("*")):
+        vendor = _VENDORS.get(read_int(path / "vendor") or 0)
+        kind = (read_int(path / "class") or 0) >> 8
+        if vendor and kind in (_VGA, _3D, _DISPLAY, _ACCELERATOR):
+            driver = (path / "driver").readlink().name if (path / "driver").is_symlink() else ""
+            product = read_int(path / "device") or 0
+            found.append(Card(path.name, vendor, product, driver, kind == _VGA))
+    return found

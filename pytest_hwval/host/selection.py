@@ -1,0 +1,52 @@
+"""Which devices a ``--device`` value means."""
+
+import re
+
+from pytest_hwval.host.inventory import Inventory, named
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import Cause, Finding, InputError
+
+
+def cpu_slices(wanted: str) -> int | None:
+    """How many slices `wanted` asks for, or None if it does not ask for the CPU."""
+    match = re.fullmatch(r"cpu(?:0|/(\d{1,6}))?", wanted.lower())
+    return int(match[1] or 1) if match else None
+
+
+def is_named(device: Device, name: str) -> bool:
+    names = (device.id, device.uuid, device.pci, device.address)
+    return name.lower() in (known.lower() for known in names if known)
+
+
+def placeholder(problem: Finding) -> Device:
+    """Stands for the devices that should be there, so that each case reports their absence."""
+    return named(Device(id="", problem=problem), "none")
+
+
+def accelerators(wanted: str, inventory: Inventory) -> tuple[list[Device], list[str]]:
+    """The devices asked for, and notes on the choice."""
+    if wanted.lower() not in ("auto", "gpu"):
+        return _by_name([name.strip() for name in wanted.split(",")], inventory.devices), []
+    if not inventory.devices:
+        reasons = "; ".join(f"{pci} is {why}" for pci, why in inventory.hidden.items())
+        message = f"no GPU can be used: {reasons}" if reasons else "this machine has no GPU"
+        return [placeholder(Finding(Cause.NO_DEVICE, message))], []
+    # One torch build drives one vendor, and nobody runs jobs on the processor's own graphics
+    # beside a real GPU.
+    chosen = [device for device in inventory.devices if not device.integrated] or inventory.devices
+    return chosen, [
+        f"{device.describe()} is integrated and was left out; name it in --device to test it."
+        for device in inventory.devices
+        if device not in chosen
+    ]
+
+
+def _by_name(names: list[str], devices: list[Device]) -> list[Device]:
+    for name in names:
+        if not any(is_named(device, name) for device in devices):
+            ids = ", ".join(device.id for device in devices) or "none here"
+            raise InputError(
+                f"--device: no device is called {name!r}. "
+                f"Use auto, gpu, cpu, cpu/N, or GPU ids, UUIDs or PCI addresses (ids: {ids})."
+            )
+    return [device for device in devices if any(is_named(device, name) for name in names)]

@@ -1,0 +1,57 @@
+"""The cases that can be judged only when all tests have ended."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from pytest_hwval.results import peers
+from pytest_hwval.results.case import CaseResult
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.measurement import Limit, Measurement
+from pytest_hwval.results.outcome import Cause, Finding, Outcome
+from pytest_hwval.results.run import Run, node_case
+
+_INVENTORY = "hwval inventory"
+
+
+def expected_gpus(expected: int, found: int | None) -> CaseResult:
+    case = node_case("expect", repeat=_INVENTORY)
+    if found is None:
+        return CaseResult(case, (Finding(Cause.NOT_MEASURED, "the GPUs could not be counted"),))
+    count = Measurement("node.gpus", found, "GPUs", limits=(Limit("--expect", min=expected),))
+    missing = Finding(Cause.DEVICE_MISSING, f"expected {expected} GPUs, found {found}")
+    return CaseResult(case, (missing,) if found < expected else (), (count,))
+
+
+def lost_in_runtime(device: Device) -> Finding:
+    """For a GPU whose like neighbours the same software drives, which clears the software."""
+    message = "the driver lists it, but the runtime finds only its neighbours"
+    return Finding(Cause.DEVICE_MISSING, message, device.id)
+
+
+def judge_devices(run: Run) -> Iterator[CaseResult]:
+    """Problems of devices that their own cases did not show, and the peer comparison."""
+    findings = [finding for result in run.results for finding in result.findings]
+    unlisted = {f.device for f in findings if f.cause is Cause.NOT_IN_RUNTIME}
+    worked = {d for r in run.results if "runtime" in r.facts for d in r.case.devices}
+    working_models = {device.model for device in run.start.devices if device.id in worked}
+    for device in run.start.devices:
+        problem = device.problem
+        if device.id in unlisted and device.model in working_models:
+            problem = lost_in_runtime(device)
+        if problem and problem not in findings:
+            yield CaseResult(node_case("inventory", device.id, _INVENTORY), (problem,))
+    yield from peers.compare(run)
+
+
+def judge_coverage(run: Run, repeat: str) -> Iterator[CaseResult]:
+    """A run, or a device, on which nothing was checked has not passed."""
+    outcomes: dict[str, set[Outcome]] = defaultdict(set)
+    for result in run.results:
+        for device in result.case.devices:
+            outcomes[device].add(result.outcome)
+    skipped: list[str | None] = [d for d, seen in outcomes.items() if seen == {Outcome.SKIPPED}]
+    explained = any(r.outcome in (Outcome.FAILED, Outcome.INCOMPLETE) for r in run.results)
+    for part in skipped or ([] if run.verified or explained else [None]):
+        message = "every case was skipped" if part else "no case was selected, or all were skipped"
+        finding = Finding(Cause.NOTHING_VERIFIED, message, part)
+        yield CaseResult(node_case("verified", part, repeat), (finding,))

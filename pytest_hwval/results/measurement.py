@@ -1,0 +1,73 @@
+"""Numbers with units, and the limits that they are held to."""
+
+import math
+from dataclasses import dataclass
+
+from pytest_hwval.results.outcome import Cause, Finding
+
+
+@dataclass(frozen=True)
+class Limit:
+    source: str
+    min: float | None = None
+    max: float | None = None
+
+    def holds(self, value: float) -> bool:
+        above = self.min is None or value >= self.min
+        return math.isfinite(value) and above and (self.max is None or value <= self.max)
+
+    def __str__(self) -> str:
+        bounds = ((">=", self.min), ("<=", self.max))
+        return ", ".join(f"{sign} {figure(bound)}" for sign, bound in bounds if bound is not None)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What a healthy part reaches; shown as a percentage, and no limit by itself."""
+
+    value: float
+    source: str
+
+
+@dataclass(frozen=True)
+class Measurement:
+    name: str
+    value: float
+    unit: str
+    device: str | None = None
+    limits: tuple[Limit, ...] = ()
+    reference: Reference | None = None
+    min_of_peers: float | None = None
+    """The share of the median of like GPUs that it must reach."""
+
+    @property
+    def is_speed(self) -> bool:
+        return self.unit.endswith("/s")
+
+    def finding(self) -> Finding | None:
+        for limit in self.limits:
+            if not limit.holds(self.value):
+                message = f"{self.name} is {self}, but must be {limit} ({limit.source})"
+                step = "" if self.is_speed else "Repeat on another device, to rule out the limit."
+                return Finding(Cause.OUT_OF_LIMIT, message, self.device, step)
+        if not math.isfinite(self.value):
+            return Finding(Cause.NOT_MEASURED, f"{self.name} is {self}", self.device)
+        return None
+
+    def __str__(self) -> str:
+        return f"{figure(self.value)} {self.unit}".rstrip()
+
+
+@dataclass(frozen=True)
+class Series:
+    """A quantity over time, as (seconds since the load began, value)."""
+
+    name: str
+    unit: str
+    points: tuple[tuple[float, float], ...]
+    device: str | None = None
+
+
+def figure(value: float) -> str:
+    """Four significant digits, with no exponent for everyday sizes."""
+    return f"{value:.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -1,0 +1,96 @@
+"""Outcomes, the causes that lead to them, and findings."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+
+class Outcome(StrEnum):
+    """Ordered from the gravest: the first that applies to a case is its outcome."""
+
+    FAILED = "failed"
+    INCOMPLETE = "incomplete"
+    SKIPPED = "skipped"
+    PASSED = "passed"
+
+
+def gravest(outcomes: Iterable[Outcome]) -> Outcome:
+    return min(outcomes, key=list(Outcome).index, default=Outcome.PASSED)
+
+
+_FAILED, _INCOMPLETE = Outcome.FAILED, Outcome.INCOMPLETE
+
+
+class Cause(StrEnum):
+    """Why a case did not pass. Each cause fixes the outcome and has a usual next step."""
+
+    outcome: Outcome
+    next_step: str
+
+    def __new__(cls, name: str, outcome: Outcome = _INCOMPLETE, next_step: str = "") -> Self:
+        cause = str.__new__(cls, name)
+        cause._value_, cause.outcome, cause.next_step = name, outcome, next_step
+        return cause
+
+    WRONG_RESULT = "wrong-result", _FAILED, "Keep jobs off this device; return it if it recurs."
+    HANG = "hang", _FAILED, "Read the kernel log, reset the device and test it again."
+    DEVICE_MISSING = "device-missing", _FAILED, "Reboot; if it is still missing, reseat it."
+    OUT_OF_LIMIT = "out-of-limit", _FAILED, "Check the device's cooling, power cap and clocks."
+    BELOW_PEERS = "below-peers", _FAILED, "Compare its cooling, power and clocks with its peers'."
+    ASSERTION = "assertion", _FAILED, "Read the assertion, and repeat the test on another device."
+
+    CRASH = "crash", _INCOMPLETE, "Read the worker's output and the kernel log, then repeat."
+    SILENT = "silent", _INCOMPLETE, "Call backend.progress() or raise --hang-timeout."
+    ERROR = "error", _INCOMPLETE, "Fix the software error; it says nothing of the hardware."
+    OUT_OF_MEMORY = "out-of-memory", _INCOMPLETE, "Free memory or choose a smaller case."
+    NO_DEVICE = "no-device", _INCOMPLETE, "Give this process a GPU, or pass --device cpu."
+    NO_DRIVER = "no-driver", _INCOMPLETE, "Install or load the GPU driver and its libraries."
+    DRIVER_TIMEOUT = "driver-timeout", _INCOMPLETE, "Read the kernel log; the driver may be stuck."
+    NO_RUNTIME = "no-runtime", _INCOMPLETE, "Install the PyTorch build for this GPU and driver."
+    NOT_IN_RUNTIME = "not-in-runtime", _INCOMPLETE, "Compare the columns of `hwval inventory`."
+    BUSY = "busy", _INCOMPLETE, "Test again when the other work has ended."
+    ABANDONED = "abandoned", _INCOMPLETE, "Deal with the earlier hang on this device first."
+    UNSUPPORTED = "unsupported", _INCOMPLETE, "Remove the case, or choose another backend."
+    NOT_MEASURED = "not-measured", _INCOMPLETE, "Give a finite value in the unit of its limit."
+    UNCONFIRMED = "unconfirmed", _INCOMPLETE, "Repeat with --duration 30 to settle it."
+    INTERRUPTED = "interrupted", _INCOMPLETE, "Run again and let it finish."
+    TIMEOUT = "timeout", _INCOMPLETE, "Raise --timeout or choose a shorter recipe."
+    NO_RESULT = "no-result", _INCOMPLETE, "Find what ended the run early, then run again."
+    NOTHING_VERIFIED = "nothing-verified", _INCOMPLETE, "Select a case that applies here."
+    REPORT_UNWRITTEN = "report-unwritten", _INCOMPLETE, "Make room in --out and run again."
+
+    NOT_APPLICABLE = "not-applicable", Outcome.SKIPPED, "None."
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One reason why a case did not pass."""
+
+    cause: Cause
+    message: str
+    device: str | None = None
+    """The id of the part concerned, where one can be named."""
+    next_step: str = ""
+    """Defaults to the usual step for the cause."""
+    detail: str = ""
+    """A traceback or a program's last output."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "next_step", self.next_step or self.cause.next_step)
+
+    def __str__(self) -> str:
+        part = f"{self.device}: " if self.device else ""
+        return f"{part}{self.message} [{self.cause}]"
+
+
+class FindingError(Exception):
+    """Ends a case with a finding."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+
+class InputError(Exception):
+    """A wrong option or file. The message is all that the user needs."""

@@ -1,0 +1,69 @@
+"""Compare each GPU with the like GPUs of its node."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from statistics import median
+
+from pytest_hwval.results.case import SHORT_CASE_SECONDS, CaseResult
+from pytest_hwval.results.measurement import Limit, Measurement, Reference
+from pytest_hwval.results.outcome import Cause, Finding
+from pytest_hwval.results.run import Run, node_case
+
+LEAST_PEERS = 3
+"""With two GPUs, the median cannot tell which one is odd."""
+
+_Sample = tuple[CaseResult, Measurement]
+
+
+def compare(run: Run) -> Iterator[CaseResult]:
+    """One result for each GPU that has enough peers."""
+    by_device: dict[str | None, list[_Sample]] = defaultdict(list)
+    for samples in _like_samples(run):
+        peers = len({measurement.device for _, measurement in samples})
+        if peers < LEAST_PEERS:
+            continue
+        middle = median(measurement.value for _, measurement in samples)
+        source = f"the median of {peers} like GPUs"
+        for result, measurement in samples:
+            share = measurement.min_of_peers or 0.0
+            judged = replace(
+                measurement,
+                name=f"{measurement.name}[{result.case.name or result.case.check}]",
+                limits=(Limit(f"{share:.0%} of {source}", min=share * middle),),
+                reference=Reference(middle, source),
+            )
+            by_device[measurement.device].append((result, judged))
+    for device in run.start.devices:
+        if device.id in by_device:
+            yield _judge(device.id, by_device[device.id])
+
+
+def _like_samples(run: Run) -> Iterator[list[_Sample]]:
+    # Partitions share their card's power, so the number under load is part of being alike.
+    loaded = Counter(device.pci for device in run.start.devices)
+    kinds = {
+        d.id: (d.model, d.partition, d.memory_bytes, d.power_cap_watts, loaded[d.pci])
+        for d in run.start.devices
+        if d.kind == "gpu"
+    }
+    groups: dict[Hashable, list[_Sample]] = defaultdict(list)
+    for result in run.results:
+        for m in result.measurements:
+            if m.min_of_peers and m.device in kinds and math.isfinite(m.value):
+                groups[kinds[m.device], result.case.title, m.name, m.unit].append((result, m))
+    yield from groups.values()
+
+
+def _judge(device: str, samples: list[_Sample]) -> CaseResult:
+    misses = [(result, finding) for result, m in samples if (finding := m.finding())]
+    confirmed = len({result.case.id for result, _ in misses}) > 1 or any(
+        result.seconds >= SHORT_CASE_SECONDS for result, _ in misses
+    )
+    cause = Cause.BELOW_PEERS if confirmed else Cause.UNCONFIRMED
+    return CaseResult(
+        node_case("peers", device, misses[0][0].case.repeat if misses else ""),
+        tuple(Finding(cause, finding.message, device) for _, finding in misses),
+        tuple(measurement for _, measurement in samples),
+    )

@@ -1,0 +1,120 @@
+"""A run, as the events that make it up and the state that they add up to."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal
+
+from pytest_hwval.results.case import Case, CaseResult
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import Cause, Finding, Outcome, gravest
+
+FORMAT = 1
+NODE_SUITE = "node"
+"""The suite of the cases that judge the run as a whole. They verify nothing by themselves."""
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunStarted:
+    event: Literal["run"] = "run"
+    format: int = FORMAT
+    time: datetime = field(default_factory=_now)
+    version: str
+    node: str
+    kernel: str
+    recipe: str
+    seed: int
+    devices: tuple[Device, ...]
+    drill: tuple[str, ...] = ()
+    """The faults that were injected on request."""
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CasesPlanned:
+    event: Literal["plan"] = "plan"
+    cases: tuple[Case, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseStarted:
+    event: Literal["start"] = "start"
+    time: datetime = field(default_factory=_now)
+    id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseFinished:
+    event: Literal["result"] = "result"
+    result: CaseResult
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunFinished:
+    event: Literal["end"] = "end"
+    time: datetime = field(default_factory=_now)
+    verdict: Outcome
+    notes: tuple[str, ...] = ()
+
+
+Event = RunStarted | CasesPlanned | CaseStarted | CaseFinished | RunFinished
+
+
+@dataclass
+class Run:
+    start: RunStarted
+    results: list[CaseResult] = field(default_factory=list)
+    unfinished: dict[str, Case] = field(default_factory=dict)
+    running: set[str] = field(default_factory=set)
+    end: RunFinished | None = None
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case CasesPlanned(cases=cases):
+                self.unfinished.update((case.id, case) for case in cases)
+            case CaseStarted(id=case_id):
+                self.running.add(case_id)
+            case CaseFinished(result=result):
+                self.results.append(result)
+                self.unfinished.pop(result.case.id, None)
+                self.running.discard(result.case.id)
+            case RunFinished():
+                self.end = event
+
+    def cut_short(self, cause: Cause, reason: str) -> list[CaseResult]:
+        """Results for the cases that have none."""
+        results = []
+        for case in self.unfinished.values():
+            when = "while this case ran" if case.id in self.running else "before this case began"
+            device = case.devices[0] if len(case.devices) == 1 else None
+            results.append(CaseResult(case, (Finding(cause, f"{reason} {when}", device),)))
+        return results
+
+    @property
+    def verified(self) -> bool:
+        return any(
+            result.outcome is Outcome.PASSED and not result.case.id.startswith(f"{NODE_SUITE}::")
+            for result in self.results
+        )
+
+    @property
+    def verdict(self) -> Outcome:
+        outcomes = {result.outcome for result in self.results} - {Outcome.SKIPPED}
+        if self.unfinished or not self.verified:
+            outcomes.add(Outcome.INCOMPLETE)
+        return gravest(outcomes)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.start.notes + (self.end.notes if self.end else ())
+
+    def describe(self, device_id: str) -> str:
+        return next((d.describe() for d in self.start.devices if d.id == device_id), device_id)
+
+
+def node_case(check: str, device: str | None = None, repeat: str = "") -> Case:
+    case_id = f"{NODE_SUITE}::{check}" + (f"[{device}]" if device else "")
+    return Case(case_id, NODE_SUITE, check, devices=(device,) if device else (), repeat=repeat)
