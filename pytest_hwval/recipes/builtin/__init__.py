@@ -1,0 +1,1 @@
+"""The recipes and figures that ship with the package."""

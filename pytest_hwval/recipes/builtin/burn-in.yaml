@@ -1,0 +1,11 @@
+description: To accept new or repaired hardware. About an hour.
+gemm:
+  budget: 1h
+  cases:
+    - {type: fp64, optional: true}
+    - {type: fp32, optional: true}
+    - {type: tf32, optional: true}
+    - {type: fp16, optional: true}
+    - {type: bf16, optional: true}
+    - {type: fp8, optional: true}
+    - {type: int8, optional: true}

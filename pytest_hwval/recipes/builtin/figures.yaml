@@ -1,0 +1,43 @@
+# What healthy GPUs reach. A reference is shown as a percentage and fails only a gross shortfall.
+# Figures are achieved rates, not datasheet peaks, of which a healthy part may reach under half.
+limits:
+  - {measure: gemm.throughput, min_of_peers: 85%}
+
+  - &best_shape
+    measure: gemm.throughput
+    unit: TFLOP/s
+    source: best shape in stas00/ml-engineering
+    model: NVIDIA A100-SXM4-80GB
+    case: bf16
+    reference: 271
+  - {<<: *best_shape, model: NVIDIA H100 80GB HBM3, case: bf16, reference: 795}
+  - {<<: *best_shape, model: NVIDIA H100 80GB HBM3, case: fp8, reference: 1403}
+  - {<<: *best_shape, model: NVIDIA B200, case: bf16, reference: 1745}
+  - {<<: *best_shape, model: NVIDIA B200, case: fp8, reference: 3433}
+
+  - &rvs
+    measure: gemm.throughput
+    unit: TFLOP/s
+    source: AMD's target in RVS gst_single.conf
+    model: AMD Instinct MI210
+    case: fp64
+    reference: 30
+  - {<<: *rvs, model: AMD Instinct MI210, case: fp16, reference: 150}
+  - {<<: *rvs, model: AMD Instinct MI210, case: bf16, reference: 41}
+  - {<<: *rvs, model: AMD Instinct MI300X, case: fp64, reference: 70}
+  - {<<: *rvs, model: AMD Instinct MI300X, case: fp32, reference: 100}
+  - {<<: *rvs, model: AMD Instinct MI300X, case: fp16, reference: 523}
+  - {<<: *rvs, model: AMD Instinct MI300X, case: bf16, reference: 552}
+  - {<<: *rvs, model: AMD Instinct MI300X, case: fp8, reference: 981}
+  - {<<: *rvs, model: AMD Instinct MI308X, case: fp32, reference: 26}
+  - {<<: *rvs, model: AMD Instinct MI308X, case: fp16, reference: 172}
+  - {<<: *rvs, model: AMD Instinct MI308X, case: bf16, reference: 172}
+  - {<<: *rvs, model: AMD Instinct MI308X, case: fp8, reference: 336}
+  - {<<: *rvs, model: AMD Instinct MI325X, case: fp64, reference: 70}
+  - {<<: *rvs, model: AMD Instinct MI325X, case: fp32, reference: 100}
+  - {<<: *rvs, model: AMD Instinct MI325X, case: fp16, reference: 524}
+  - {<<: *rvs, model: AMD Instinct MI325X, case: bf16, reference: 554}
+  - {<<: *rvs, model: AMD Instinct MI325X, case: fp8, reference: 983}
+  - {<<: *rvs, model: "AMD Instinct MI35[05]X", case: fp16, reference: 946}
+  - {<<: *rvs, model: "AMD Instinct MI35[05]X", case: bf16, reference: 956}
+  - {<<: *rvs, model: "AMD Instinct MI35[05]X", case: fp8, reference: 2061}

@@ -1,0 +1,12 @@
+description: Before every job. About 25 s on GPUs and 5 s on a CPU.
+gemm:
+  budget: 10.5s
+  cpu_budget: 1.6s
+  cases:
+    - {type: fp64, optional: true}
+    - {type: fp32, optional: true}
+    - {type: tf32, optional: true}
+    - {type: fp16, optional: true}
+    - {type: bf16, optional: true}
+    - {type: fp8, optional: true}
+    - {type: int8, optional: true}

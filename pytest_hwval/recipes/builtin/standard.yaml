@@ -1,0 +1,11 @@
+description: After maintenance, or when a node is in doubt. About 5 minutes.
+gemm:
+  budget: 280s
+  cases:
+    - {type: fp64, optional: true}
+    - {type: fp32, optional: true}
+    - {type: tf32, optional: true}
+    - {type: fp16, optional: true}
+    - {type: bf16, optional: true}
+    - {type: fp8, optional: true}
+    - {type: int8, optional: true}

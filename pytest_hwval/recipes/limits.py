@@ -1,0 +1,146 @@
+"""Limit files, and which of their rules apply to a measurement."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from pytest_hwval.host.selection import is_named
+from pytest_hwval.recipes import document
+from pytest_hwval.recipes.document import Section, Share
+from pytest_hwval.recipes.recipe import BUILTIN_FOLDER
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.measurement import Limit, Measurement, Reference, figure
+
+UNITS = {"gemm.throughput": "TFLOP/s", "gemm.multiply_share": "%"}
+"""The measurements of the built-in suites."""
+
+GROSS_SHORTFALL = 0.4
+"""A built-in figure fails only a device below this share of it."""
+
+
+class Rule(Section):
+    measure: str
+    case: str | None = None
+    model: str | None = None
+    device: str | None = None
+    min: float | None = None
+    max: float | None = None
+    min_of_peers: Share | None = None
+    reference: Annotated[float, Field(gt=0)] | None = None
+    unit: str | None = None
+    source: str = ""
+
+    @field_validator("measure")
+    @classmethod
+    def _is_not_misspelt(cls, name: str) -> str:
+        # Users' tests may measure anything, so only names that look like ours can be refused.
+        word = name.lower()
+        ours = word.partition(".")[0] in {known.partition(".")[0] for known in UNITS}
+        if word not in UNITS and (ours or difflib.get_close_matches(word, UNITS, cutoff=0.9)):
+            raise ValueError(document.unknown("measurement", name, UNITS))
+        return word
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if (self.min, self.max, self.min_of_peers, self.reference) == (None,) * 4:
+            raise ValueError("a limit needs min, max, min_of_peers or reference")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max, so nothing could pass")
+        if self.measure in UNITS and not self.has_unit(UNITS[self.measure]):
+            raise ValueError(f"{self.measure} is measured in {UNITS[self.measure]}")
+        return self
+
+    def has_unit(self, unit: str) -> bool:
+        # Letter case is all that tells bits from bytes, and nothing else.
+        given = self.unit or unit
+        return given.lower() == unit.lower() and given.count("B") == unit.count("B")
+
+    def applies(self, name: str, case: str, device: Device | None) -> bool:
+        return (
+            self.measure == name.lower()
+            and (not self.case or _matches(case, self.case) or _matches(case, f"{self.case}-*"))
+            and (not self.model or bool(device and _matches(device.model, self.model)))
+            and (not self.device or bool(device and is_named(device, self.device)))
+        )
+
+    @property
+    def selectors(self) -> list[str]:
+        given = {"case": self.case, "model": self.model, "device": self.device}
+        return [f"{key} {value}" for key, value in given.items() if value]
+
+
+def _matches(text: str, pattern: str) -> bool:
+    return fnmatchcase(text.lower(), pattern.lower())
+
+
+class LimitsFile(document.Versioned):
+    limits: Annotated[list[Rule], Field(min_length=1)]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The user's rules, which come before the built-in ones."""
+
+    own: Sequence[Rule] = ()
+    file_name: str = ""
+    builtin: Sequence[Rule] = ()
+
+    @classmethod
+    def load(cls, path: Path | None) -> Self:
+        builtin = document.load(BUILTIN_FOLDER / "figures.yaml", LimitsFile).limits
+        if path is None:
+            return cls(builtin=builtin)
+        return cls(document.load(path, LimitsFile).limits, path.name, builtin)
+
+    def apply(self, measured: Measurement, case: str, device: Device | None) -> Measurement:
+        """`measured` with the limits in force. Raises ValueError if a unit differs."""
+        own = [rule for rule in self.own if rule.applies(measured.name, case, device)]
+        # The rule with the most selectors decides, and among equals the last.
+        own = sorted(own, key=lambda rule: len(rule.selectors))[::-1]
+        if odd := next((rule for rule in own if not rule.has_unit(measured.unit)), None):
+            raise ValueError(f"{measured.name} is in {measured.unit}, its limit in {odd.unit}")
+        whole_gpu = bool(device and device.kind == "gpu" and not device.partition)
+        builtin = [
+            rule
+            for rule in self.builtin
+            # A figure holds for a whole GPU, and for the very case that it names.
+            if rule.applies(measured.name, case, device)
+            and (not rule.reference or (whole_gpu and rule.case == case))
+        ]
+        floor = next((rule for rule in own if rule.min is not None), None)
+        ceiling = next((rule for rule in own if rule.max is not None), None)
+        known = next((rule for rule in own + builtin if rule.reference), None)
+        peers = next((rule for rule in own + builtin if rule.min_of_peers is not None), None)
+
+        limits = [Limit(self._source(floor), min=floor.min)] if floor else []
+        limits += [Limit(self._source(ceiling), max=ceiling.max)] if ceiling else []
+        reference = None
+        if known and known.reference:
+            reference = Reference(known.reference, self._source(known))
+            if known in builtin and not floor and device and not device.power_capped:
+                source = f"{GROSS_SHORTFALL:.0%} of {figure(known.reference)}, {known.source}"
+                limits.append(Limit(source, min=GROSS_SHORTFALL * known.reference))
+        return replace(
+            measured,
+            limits=(*measured.limits, *limits),
+            reference=reference,
+            min_of_peers=peers.min_of_peers if peers else None,
+        )
+
+    def unused(self, measured: Sequence[tuple[str, str, Device | None]]) -> list[str]:
+        """Notes on the user's rules that judged nothing, which may be typing mistakes."""
+        idle = [
+            ", ".join([rule.measure, *rule.selectors])
+            for rule in self.own
+            if not any(rule.applies(*measurement) for measurement in measured)
+        ]
+        listed = "; ".join(idle[:5]) + (f"; and {len(idle) - 5} more" if len(idle) > 5 else "")
+        return [f"In {self.file_name}, nothing was measured for: {listed}."] if idle else []
+
+    def _source(self, rule: Rule) -> str:
+        return rule.source or self.file_name

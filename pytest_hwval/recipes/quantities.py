@@ -1,0 +1,38 @@
+"""Durations and shares, as people write them."""
+
+import re
+
+LONGEST_SECONDS = 30 * 86400
+_UNITS = {
+    **dict.fromkeys(("ms", "msec"), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), 86400.0),
+}
+_NUMBER = r"(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:e[-+]?\d{1,3})?"
+
+
+def seconds(value: object) -> float:
+    """Read ``30``, ``30s``, ``500 ms`` or ``1h30m``."""
+    text = str(value).strip().lower()
+    term = rf"({_NUMBER})\s*([a-z]+)\s*"
+    terms = re.findall(term, text) if re.fullmatch(f"(?:{term}){{1,4}}", text) else []
+    if re.fullmatch(_NUMBER, text):
+        total = float(text)
+    elif terms and all(unit in _UNITS for _, unit in terms):
+        total = sum(float(number) * _UNITS[unit] for number, unit in terms)
+    else:
+        raise ValueError(f"{value!r} is not a duration; write 30, 30s, 5m or 1h")
+    if not 0 < total <= LONGEST_SECONDS:
+        raise ValueError(f"{value!r} is not between zero and 30 days")
+    return total
+
+
+def share(value: object) -> float:
+    """Read ``85%`` or ``0.85``."""
+    match = re.fullmatch(rf"({_NUMBER})\s*(%?)", str(value).strip())
+    fraction = float(match[1]) / (100 if match[2] else 1) if match else -1
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"{value!r} is not a share; write 85% or 0.85")
+    return fraction

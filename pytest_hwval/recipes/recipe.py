@@ -1,0 +1,51 @@
+"""A recipe: which cases to run, and for how long."""
+
+from pathlib import Path
+from typing import Self
+
+import yaml
+from pydantic import model_validator
+
+from pytest_hwval.recipes import document
+from pytest_hwval.recipes.gemm import GemmSection
+from pytest_hwval.results.outcome import InputError
+
+BUILTIN_FOLDER = Path(__file__).with_name("builtin")
+BUILTIN = ("quick", "standard", "burn-in")
+DEFAULT = "quick"
+
+
+class Recipe(document.Versioned):
+    description: str = ""
+    gemm: GemmSection | None = None
+
+    @model_validator(mode="after")
+    def _runs_something(self) -> Self:
+        if not self.suites:
+            raise ValueError("a recipe needs at least one suite, such as `gemm:`")
+        return self
+
+    @property
+    def suites(self) -> list[str]:
+        return [name for name, value in self if isinstance(value, document.Section)]
+
+
+def find(name: str) -> Path:
+    """The file of a built-in recipe's name, or of a path."""
+    builtin = name.strip().lower().replace("_", "-")
+    if builtin in BUILTIN:
+        return BUILTIN_FOLDER / f"{builtin}.yaml"
+    path = Path(name)
+    if not path.suffix and len(path.parts) < 2 and not path.exists():
+        raise InputError(document.unknown("recipe", name, BUILTIN))
+    return path
+
+
+def load(name: str) -> Recipe:
+    return document.load(find(name), Recipe)
+
+
+def dump(recipe: Recipe) -> str:
+    """The recipe as it was understood, in a form that loads again."""
+    plain = recipe.model_dump(mode="json", exclude_defaults=True)
+    return yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True)

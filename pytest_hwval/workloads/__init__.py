@@ -1,0 +1,1 @@
+"""What runs on a device. Workloads measure and never judge."""

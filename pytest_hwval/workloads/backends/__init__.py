@@ -1,0 +1,1 @@
+"""The array libraries that workloads run on."""

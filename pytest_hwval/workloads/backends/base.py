@@ -1,0 +1,103 @@
+"""What a workload may ask of an array library."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pytest_hwval.workloads.gemm.spec import GemmType
+
+Array = Any
+"""A NumPy array or a torch tensor. Workloads use only the operators that the two share."""
+Multiply = Callable[[Array, Array, Array], None]
+"""Writes the product of its first two arguments into the third."""
+Heartbeat = Callable[[float], None]
+"""Tells the supervisor that the job lives, and how many extra seconds of silence to expect."""
+
+
+class UnsupportedError(Exception):
+    """This backend or device cannot do what was asked."""
+
+
+class Backend(ABC):
+    """Users get ``xp``, ``device`` and ``progress()``; the rest is for our own workloads."""
+
+    xp: ModuleType
+    device: Any
+    runtime: str
+    on_cpu = True
+    memory_bytes: int | None = None
+
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self._heartbeat = heartbeat
+        self._allowance = 0.0
+
+    def progress(self) -> None:
+        """Say that the work is going on. Silence for ``--hang-timeout`` seconds is a hang."""
+        self._heartbeat(self._allowance)
+
+    def load_progress(self, share_done: float) -> None:
+        """Progress within the timed part of a workload."""
+        self.progress()
+
+    def allow(self, seconds: float) -> None:
+        """Announce single calls that may take this long on a healthy device."""
+        self._allowance = seconds
+        self.progress()
+
+    def begin_job(self) -> None:
+        self._allowance = 0.0
+
+    def end_job(self) -> None:
+        self.synchronize()
+
+    def release_memory(self) -> None:  # noqa: B027 - the host's allocator needs no telling
+        """Hand cached memory back to the driver."""
+
+    def synchronize(self) -> None:  # noqa: B027 - a CPU has no queue
+        """Wait for all queued work."""
+
+    def mark(self) -> Any:
+        """A point in the device's queue of work. It does not wait."""
+        return time.perf_counter()
+
+    def seconds(self, start: Any, end: Any) -> float:
+        """The device's time between two marks. It waits for the later one only."""
+        return float(end - start)
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        return self.xp.empty(shape, dtype=self.dtype(dtype), device=self.device)
+
+    def arange(self, start: int, stop: int) -> Array:
+        return self.xp.arange(start, stop, device=self.device)
+
+    def dtype(self, name: str) -> Any:
+        return getattr(self.xp, name)
+
+    def bits(self, array: Array) -> Array:
+        """The same memory, as signed integers of the same width."""
+        return array.view(self.dtype(f"int{8 * array.itemsize}"))
+
+    @abstractmethod
+    def cast(self, array: Array, dtype: str) -> Array: ...
+
+    @abstractmethod
+    def uniform(self, shape: tuple[int, ...], dtype: str, seed: int) -> Array:
+        """Random floats from 0 up to 1."""
+
+    @abstractmethod
+    def integers(self, shape: tuple[int, ...], low: int, high: int, seed: int) -> Array:
+        """Random 64-bit integers from `low` up to, but without, `high`."""
+
+    @abstractmethod
+    def to_host(self, array: Array, *, wait: bool = True) -> Array:
+        """A NumPy array. Without `wait` it is filled once the next mark has been reached."""
+
+    @abstractmethod
+    def multiplier(self, gemm_type: "GemmType") -> Multiply: ...
+
+    def portable(self, value: object) -> object:
+        """`value` in a form that a process without the device can receive."""
+        return value

@@ -1,0 +1,108 @@
+"""A backend that misbehaves on request, beneath the checks, which cannot tell."""
+
+import os
+import random
+import resource
+import signal
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_hwval.workloads.backends.base import Array, Backend, Multiply
+from pytest_hwval.workloads.gemm.spec import GemmType
+
+KINDS = ("bitflip", "stuck-bit", "nan", "no-write", "slow", "throttle", "crash", "hang")
+SLOWDOWN = 5
+_ONCE_A_JOB = {"bitflip", "nan", "no-write"}
+_STRIKES_AFTER = 0.2
+_THROTTLES_AFTER = 0.6
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    level: int = 0
+    """What a stuck bit is stuck at."""
+    bit: int | None = None
+    """Otherwise a random bit flips, and the lowest, which is hardest to see, sticks."""
+    device: str | None = None
+
+    def __str__(self) -> str:
+        level = f":{self.level}" if self.kind == "stuck-bit" else ""
+        return self.kind + level + (f"@{self.device}" if self.device else "")
+
+
+class FaultyBackend:
+    """Passes everything to the real backend, but for what the faults change."""
+
+    def __init__(self, real: Backend, faults: Sequence[Fault], seed: int) -> None:
+        self._real = real
+        self._faults = {fault.kind: fault for fault in faults}
+        self._seed = seed
+        self._share_done = 0.0
+        self._pending: set[str] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def begin_job(self) -> None:
+        self._real.begin_job()
+        self._share_done = 0.0
+        self._pending = _ONCE_A_JOB & set(self._faults)
+
+    def end_job(self) -> None:
+        self._stop_dead()
+        self._real.end_job()
+
+    def load_progress(self, share_done: float) -> None:
+        self._real.load_progress(share_done)
+        self._share_done = share_done
+        if share_done >= _STRIKES_AFTER:
+            self._stop_dead()
+
+    def multiplier(self, gemm_type: GemmType) -> Multiply:
+        multiply = self._real.multiplier(gemm_type)
+
+        def misbehave(a: Array, b: Array, out: Array) -> None:
+            if not self._strikes("no-write"):
+                # Doing the work again slows a queue on a GPU, which sleeping would not.
+                for _ in range(self._slowdown()):
+                    multiply(a, b, out)
+            self._corrupt(out)
+
+        return misbehave
+
+    def _slowdown(self) -> int:
+        throttled = "throttle" in self._faults and self._share_done >= _THROTTLES_AFTER
+        return SLOWDOWN if throttled or "slow" in self._faults else 1
+
+    def _strikes(self, kind: str) -> bool:
+        due = kind in self._pending and self._share_done >= _STRIKES_AFTER
+        if due:
+            self._pending.remove(kind)
+        return due
+
+    def _corrupt(self, result: Array) -> None:
+        chance = random.Random(self._seed)
+        place = tuple(chance.randrange(length) for length in result.shape)
+        bits, width = self._real.bits(result), 8 * result.itemsize
+        if stuck := self._faults.get("stuck-bit"):
+            mask = _signed_mask(stuck.bit or 0, width)
+            bits[place] = bits[place] | mask if stuck.level else bits[place] & ~mask
+        if self._strikes("bitflip"):
+            bit = self._faults["bitflip"].bit
+            bits[place] ^= _signed_mask(chance.randrange(width) if bit is None else bit, width)
+        if self._strikes("nan"):
+            bits[place] = (1 << width - 1) - 1  # a NaN in every float format
+
+    def _stop_dead(self) -> None:
+        if "crash" in self._faults:
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            os.kill(os.getpid(), signal.SIGSEGV)
+        while "hang" in self._faults:
+            time.sleep(60)
+
+
+def _signed_mask(bit: int, width: int) -> int:
+    return -(1 << bit) if bit == width - 1 else 1 << bit

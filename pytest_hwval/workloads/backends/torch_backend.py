@@ -1,0 +1,128 @@
+"""PyTorch, on CUDA, ROCm and the CPU."""
+
+from typing import Any, cast
+
+import torch
+
+from pytest_hwval.results.device import Device
+from pytest_hwval.workloads.backends import torch_devices
+from pytest_hwval.workloads.backends.base import (
+    Array,
+    Backend,
+    Heartbeat,
+    Multiply,
+    UnsupportedError,
+)
+from pytest_hwval.workloads.gemm.spec import GemmType
+
+_LEAST_CUDA_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0), "fp8": (8, 9), "int8": (8, 0)}
+_ROCM_CHIPS = {"tf32": ("gfx94", "gfx95"), "fp8": ("gfx94", "gfx95", "gfx12")}
+
+
+class TorchBackend(Backend):
+    xp = torch
+
+    def __init__(self, device: Device, heartbeat: Heartbeat) -> None:
+        super().__init__(heartbeat)
+        self.device = torch_devices.locate(device)
+        self.on_cpu = self.device.type == "cpu"
+        self.memory_bytes = device.memory_bytes
+        self.runtime = f"torch {torch.__version__}"
+        self._module = torch.get_device_module(self.device)
+        self._chip = ""
+        if not self.on_cpu:
+            self._module.set_device(self.device)
+        if self.device.type == "cuda" and torch.version.hip:
+            self._chip = torch.cuda.get_device_properties(self.device).gcnArchName
+        # Loading the BLAS library from a cold disk is slow, and must not count as a hang.
+        square = torch.ones(64, 64, device=self.device)
+        torch.mm(square, square)
+        self.synchronize()
+
+    def begin_job(self) -> None:
+        # Users' functions get torch as it comes, whatever ran before them.
+        torch._C._set_deterministic_algorithms(False)
+        torch.set_float32_matmul_precision("highest")
+        _allow_reduced_precision_sums(True)
+        super().begin_job()
+
+    def release_memory(self) -> None:
+        if not self.on_cpu:
+            self._module.empty_cache()
+
+    def synchronize(self) -> None:
+        if not self.on_cpu:
+            self._module.synchronize(self.device)
+
+    def mark(self) -> Any:
+        if self.on_cpu:
+            return super().mark()
+        event = self._module.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def seconds(self, start: Any, end: Any) -> float:
+        if self.on_cpu:
+            return super().seconds(start, end)
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1000
+
+    def dtype(self, name: str) -> Any:
+        if name == "float8":
+            return torch.float8_e4m3fnuz if self._chip.startswith("gfx94") else torch.float8_e4m3fn
+        return super().dtype(name)
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array.to(self.dtype(dtype))
+
+    def uniform(self, shape: tuple[int, ...], dtype: str, seed: int) -> Array:
+        return self.empty(shape, dtype).uniform_(generator=self._generator(seed))
+
+    def integers(self, shape: tuple[int, ...], low: int, high: int, seed: int) -> Array:
+        return self.empty(shape, "int64").random_(low, high, generator=self._generator(seed))
+
+    def _generator(self, seed: int) -> torch.Generator:
+        return torch.Generator(self.device).manual_seed(seed)
+
+    def to_host(self, array: Array, *, wait: bool = True) -> Array:
+        return array.to("cpu", non_blocking=not wait).numpy()
+
+    def portable(self, value: object) -> object:
+        on_device = isinstance(value, torch.Tensor) and value.device.type != "cpu"
+        return cast(torch.Tensor, value).detach().cpu() if on_device else value
+
+    def multiplier(self, gemm_type: GemmType) -> Multiply:
+        self._require(gemm_type.name)
+        # This forbids atomics in rocBLAS. The public switch also imports the compiler stack,
+        # which takes seconds and is of no use here.
+        torch._C._set_deterministic_algorithms(True)
+        torch._C._set_deterministic_fill_uninitialized_memory(False)
+        torch.set_float32_matmul_precision("high" if gemm_type.name == "tf32" else "highest")
+        _allow_reduced_precision_sums(False)
+        one = torch.ones((), device=self.device)
+
+        def multiply(a: Array, b: Array, out: Array) -> None:
+            if gemm_type.name == "fp8":
+                torch._scaled_mm(a, b, one, one, out_dtype=out.dtype, out=out)
+            elif gemm_type.name == "int8":
+                torch._int_mm(a, b, out=out)
+            else:
+                torch.mm(a, b, out=out)
+
+        return multiply
+
+    def _require(self, name: str) -> None:
+        if name == "fp8" and torch.__version__ < ("2.8" if self.on_cpu else "2.5"):
+            raise UnsupportedError(f"torch {torch.__version__} has no fp8 product here")
+        if self._chip:
+            if not self._chip.startswith(_ROCM_CHIPS.get(name, "")):
+                raise UnsupportedError(f"{self._chip.partition(':')[0]} has no {name} unit")
+        elif self.device.type == "cuda":
+            major, minor = torch.cuda.get_device_capability(self.device)
+            if (major, minor) < _LEAST_CUDA_CAPABILITY.get(name, (0, 0)):
+                raise UnsupportedError(f"compute capability {major}.{minor} has no {name} unit")
+
+
+def _allow_reduced_precision_sums(allowed: bool) -> None:
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = allowed
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = allowed

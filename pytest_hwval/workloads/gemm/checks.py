@@ -1,0 +1,138 @@
+"""Ways to tell whether one product is right, and where it is not."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from pytest_hwval.workloads.backends.base import Array
+from pytest_hwval.workloads.gemm.operands import Operands, Selection
+
+_MARGIN = 8
+"""Times the usual rounding error, which is itself about five times what healthy parts show."""
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The first wrong element of a product."""
+
+    row: int
+    column: int
+    got: float
+    expected: float
+    flipped: int
+    """A mask of the bits that differ."""
+    elements: int
+    """How many are wrong, at least."""
+    varied: bool = False
+    """Whether others differ in other bits."""
+    largest_error: float = math.inf
+
+    @property
+    def flipped_bits(self) -> list[int]:
+        return [bit for bit in range(64) if self.flipped >> bit & 1]
+
+
+class Checks:
+    def __init__(self, operands: Operands) -> None:
+        self._operands, self._backend, self._type = operands, operands.backend, operands.type
+
+    @property
+    def rounding(self) -> float:
+        """The largest error of an element that rounding explains, over the size of a usual one."""
+        if self._type.is_integer:
+            return 0.0
+        k = self._operands.shape.k
+        # Matrix units truncate their sums, so their error grows with k and not with its root.
+        sum_bits = 53 if self._type.name == "fp64" else 24
+        summing = 2.0**-sum_bits * (math.sqrt(k) + k / 8)
+        return _MARGIN * (2.0**-self._type.output_bits + summing)
+
+    def bitwise(self, product: Array, expected: Callable[[slice], Array]) -> Mismatch | None:
+        """Compare with the rows that `expected` gives."""
+        parts = [
+            mismatch
+            for rows in self._operands.chunks(product)
+            if (mismatch := self._compare(product[rows], expected(rows), rows.start))
+        ]
+        if not parts:
+            return None
+        return replace(
+            parts[0],
+            elements=sum(part.elements for part in parts),
+            varied=any(part.varied or part.flipped != parts[0].flipped for part in parts),
+            largest_error=max(part.largest_error for part in parts),
+        )
+
+    def selected(self, a: Array, selection: Selection, product: Array) -> Mismatch | None:
+        def expected(rows: slice) -> Array:
+            wide = self._backend.cast(a[rows], "float64")
+            terms = zip(selection.rows, selection.factors, strict=True)
+            exact = sum(wide[:, at] * factor for at, factor in terms)
+            return self._backend.cast(exact, self._type.output)
+
+        return self.bitwise(product, expected)
+
+    def exact(self, a: Array, b: Array, product: Array) -> Mismatch | None:
+        """C must hold integers, and C·r equal A·(B·r) modulo 2**64. With r odd, any bit counts."""
+        backend = self._backend
+        seed = self._operands.seed("checksum")
+        odd = backend.integers((product.shape[1],), 0, 1 << 62, seed) * 2 + 1
+        expected = self._times(a, self._times(b, odd, "int64"), "int64")
+        wrong = self._times(product, odd, "int64") != expected
+        for rows in self._operands.chunks(product):
+            back = backend.cast(backend.cast(product[rows], "int64"), self._type.output)
+            wrong[rows] |= (back != product[rows]).any(1)
+        return self._locate(a, b, product, wrong)
+
+    def projected(self, a: Array, b: Array, product: Array) -> Mismatch | None:
+        """C·r must be near A·(B·r), both taken in fp64."""
+        signs = self._operands.signs("projection")
+        expected = self._times(a, self._times(b, signs, "float64"), "float64")
+        error = abs(self._times(product, signs, "float64") - expected)
+        tolerance = self.rounding * self.usual_element * math.sqrt(product.shape[1])
+        return self._locate(a, b, product, ~(error <= tolerance))  # a NaN compares false
+
+    @property
+    def usual_element(self) -> float:
+        """The root mean square of a product of operands that are uniform from -1 to 1."""
+        return math.sqrt(self._operands.shape.k) / 3
+
+    def _times(self, matrix: Array, vector: Array, dtype: str) -> Array:
+        """Matrix times vector, without the BLAS library that is under test."""
+        result = self._backend.empty((matrix.shape[0],), dtype)
+        for rows in self._operands.chunks(matrix):
+            result[rows] = (self._backend.cast(matrix[rows], dtype) * vector).sum(1)
+        return result
+
+    def _locate(self, a: Array, b: Array, product: Array, wrong_rows: Array) -> Mismatch | None:
+        """Work out the first wrong row in full, and take its worst element."""
+        backend = self._backend
+        rows = backend.to_host(wrong_rows).nonzero()[0]
+        if not len(rows):
+            return None
+        row = int(rows[0])
+        reference = self._times(b.T, backend.cast(a[row], "float64"), "float64")
+        error = backend.to_host(abs(backend.cast(product[row], "float64") - reference))
+        column = int(error.argmax())  # or the first NaN
+        expected = backend.cast(reference, self._type.output)
+        return self._element(product[row], expected, row, column, len(rows))
+
+    def _compare(self, got: Array, expected: Array, first_row: int) -> Mismatch | None:
+        backend = self._backend
+        flips = backend.bits(got) ^ backend.bits(expected)
+        if not flips.any():
+            return None
+        flips = backend.to_host(flips)
+        rows, columns = flips.nonzero()
+        row, column = int(rows[0]), int(columns[0])
+        error = float(abs(backend.cast(got, "float64") - backend.cast(expected, "float64")).max())
+        return replace(
+            self._element(got[row], expected[row], first_row + row, column, len(rows)),
+            varied=bool((flips[rows, columns] != flips[row, column]).any()),
+            largest_error=math.inf if math.isnan(error) else error,
+        )
+
+    def _element(self, got: Array, expected: Array, row: int, column: int, count: int) -> Mismatch:
+        flips = int(self._backend.bits(got)[column]) ^ int(self._backend.bits(expected)[column])
+        mask = flips % (1 << 8 * got.itemsize)
+        return Mismatch(row, column, float(got[column]), float(expected[column]), mask, count)

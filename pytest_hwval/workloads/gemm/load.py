@@ -1,0 +1,112 @@
+"""The timed loop: products back to back, each compared on the device with a verified one."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_hwval.workloads.backends.base import Array, Multiply
+from pytest_hwval.workloads.gemm.operands import Operands
+from pytest_hwval.workloads.rate import RateMeter
+
+_BATCH_SECONDS = 0.02  # of work queued ahead, so that a stalled host does not idle the GPU
+_MOST_PER_BATCH = 64
+_CPU_BATCH_BYTES = 1 << 20
+_GPU_BATCH_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Known:
+    """Operands, and their verified product."""
+
+    a: Array
+    b: Array
+    product: Array
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A product that differs from the known one."""
+
+    iteration: int
+    product: Array
+    known: Known
+
+
+@dataclass(frozen=True)
+class _Batch:
+    first_iteration: int
+    outputs: Array
+    known: Known
+    differs: Array
+    began: Any
+    multiplied: Any
+    checked: Any
+
+
+def batch_bytes(on_cpu: bool, memory_bytes: int | None) -> int:
+    if on_cpu:
+        return _CPU_BATCH_BYTES
+    return min(_GPU_BATCH_BYTES, (memory_bytes or 0) // 32)
+
+
+class Load:
+    """Two sets of outputs take turns, so one is filled while the other's verdict is read.
+
+    The host only ever waits for a batch with the next one already queued, and a wrong product
+    is still in memory when the host hears of it.
+    """
+
+    def __init__(self, operands: Operands, multiply: Multiply, product_seconds: float) -> None:
+        self._operands, self._backend, self._multiply = operands, operands.backend, multiply
+        room = batch_bytes(self._backend.on_cpu, self._backend.memory_bytes)
+        wanted = math.ceil(min(_BATCH_SECONDS, operands.case.duration / 100) / product_seconds)
+        product_bytes = self._backend.empty((1,), operands.type.output).itemsize * math.prod(
+            operands.shape[:2]
+        )
+        self._per_batch = max(1, min(wanted, _MOST_PER_BATCH, room // product_bytes))
+        self.products = 0
+
+    def run(self, knowns: Sequence[Known], meter: RateMeter) -> Suspect | None:
+        backend = self._backend
+        sets = [self._operands.poisoned(self._per_batch) for _ in range(2)]
+        views = [list(outputs) for outputs in sets]
+        previous_end, waiting = backend.mark(), None
+        for turn in itertools.count():
+            # Each set meets the other operands every time, so an unwritten product shows.
+            known, last = knowns[turn // 2 % 2], meter.finished
+            queued = None if last else self._queue(sets[turn % 2], views[turn % 2], known)
+            if waiting:
+                total = backend.seconds(previous_end, waiting.checked)
+                if waiting.differs.any():
+                    index = int(waiting.differs.argmax())
+                    iteration = waiting.first_iteration + index
+                    return Suspect(iteration, waiting.outputs[index], waiting.known)
+                busy = backend.seconds(waiting.began, waiting.multiplied)
+                meter.add(self._per_batch * self._operands.shape.operations, busy, total)
+                backend.load_progress(meter.share_done)
+                previous_end = waiting.checked
+            if last:
+                break
+            waiting = queued
+        return None
+
+    def _queue(self, outputs: Array, views: list[Array], known: Known) -> _Batch:
+        backend, multiply = self._backend, self._multiply
+        began = backend.mark()
+        for out in views:
+            multiply(known.a, known.b, out)
+        multiplied = backend.mark()
+        differs = self._words(outputs.reshape(len(views), -1)) != self._words(
+            known.product.reshape(1, -1)
+        )
+        flags = backend.to_host(differs.any(1), wait=False)
+        first, self.products = self.products, self.products + len(views)
+        return _Batch(first, outputs, known, flags, began, multiplied, backend.mark())
+
+    def _words(self, rows: Array) -> Array:
+        """Integers as wide as the rows allow, since fewer of them compare faster."""
+        if rows.shape[1] * rows.itemsize % 8:
+            return self._backend.bits(rows)
+        return rows.view(self._backend.dtype("int64"))

@@ -1,0 +1,128 @@
+"""Operands: random ones that draw power, and ones whose product is known to the last bit."""
+
+import math
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from pytest_hwval.workloads.backends.base import Array, Backend
+from pytest_hwval.workloads.gemm.spec import GemmCase, Shape
+
+_Fill = Callable[[slice, tuple[int, int], int], Array]
+"""Makes these rows of a matrix, of this shape, from this seed."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A matrix B that copies columns of A: column j sums A[:, rows[t][j]] * factors[t][j]."""
+
+    matrix: Array
+    rows: list[Array]
+    factors: list[Array]
+
+
+class Operands:
+    def __init__(self, backend: Backend, case: GemmCase, shape: Shape) -> None:
+        self.backend, self.case, self.shape, self.type = backend, case, shape, case.type
+        # tf32 and fp8 write more bits than they read, so an output is built of several digits.
+        bits = self.type.output_bits
+        self._digits = 1 if self.type.is_integer else math.ceil(bits / self.type.operand_bits)
+        self._digit_bits = bits // self._digits
+
+    def seed(self, *purpose: object) -> int:
+        return zlib.crc32(repr((self.case.seed, *purpose)).encode())
+
+    def chunks(self, matrix: Array) -> Iterator[slice]:
+        """Runs of rows whose 64-bit temporaries stay small."""
+        rows, columns = matrix.shape
+        step = max(1, (1 << (17 if self.backend.on_cpu else 24)) // columns)
+        for first in range(0, rows, step):
+            self.backend.progress()
+            yield slice(first, min(rows, first + step))
+
+    def random(self, side: str, variant: int = 0) -> Array:
+        def fill(_: slice, size: tuple[int, int], seed: int) -> Array:
+            if self.type.is_integer:
+                return self.backend.integers(size, -127, 128, seed)
+            wide = "float64" if self.type.operand == "float64" else "float32"
+            values = self.backend.uniform(size, wide, seed) * 2 - 1
+            if self.type.name == "tf32":
+                # Chips round an operand to TF32 in different ways; this leaves nothing to round.
+                self.backend.bits(values)[...] &= -(1 << 24 - self.type.operand_bits)
+            return values
+
+        return self._matrix(side, ("random", variant), fill)
+
+    def exact(self, side: str, variant: int = 0) -> Array:
+        """Integers so small that every partial sum is exact, in whatever order it is taken."""
+        largest_sum = 2**self.type.output_bits - 1
+        largest = min(
+            2**self.type.operand_bits - 1, max(1, math.isqrt(largest_sum // self.shape.k))
+        )
+        gap = math.ceil(self.shape.k / largest_sum)
+
+        def fill(rows: slice, size: tuple[int, int], seed: int) -> Array:
+            values = self.backend.integers(size, -largest, largest + 1, seed)
+            if side == "a" and gap > 1:  # even ones and zeros would overflow, so thin them out
+                row = self.backend.arange(rows.start, rows.stop)[:, None]
+                values *= row % gap == self.backend.arange(0, size[1]) % gap
+            return values
+
+        return self._matrix(side, ("exact", variant), fill)
+
+    def patterned(self, *, inverted: bool) -> Array:
+        """An A whose selected product has full mantissas, or the same with every bit inverted."""
+
+        def fill(_: slice, size: tuple[int, int], seed: int) -> Array:
+            if self.type.is_integer:
+                values = self.backend.integers(size, -128, 128, seed)
+                return ~values if inverted else values
+            lead = 1 << self._digit_bits - 1
+            digits = self.backend.integers(size, 0, 2 * lead, seed)
+            if inverted:
+                digits ^= 2 * lead - 1
+            digits[:, :: self._digits] |= lead
+            # The exponents of 1.x and 2.x differ in every bit.
+            return self.backend.cast(digits, "float64") * ((-2 if inverted else 1) / lead)
+
+        return self._matrix("a", ("patterned",), fill)
+
+    def selection(self) -> Selection:
+        """A signed permutation matrix, widened to any shape and to outputs of several digits."""
+        backend, (_, n, k) = self.backend, self.shape
+        first = backend.integers((n,), 0, k // self._digits, self.seed("rows")) * self._digits
+        signs = self.signs("selection")
+        if self.type.is_integer:
+            signs = abs(signs)  # a negated integer and its negated inverse share bits
+        rows = [first + digit for digit in range(self._digits)]
+        factors = [signs * 2.0 ** (-self._digit_bits * digit) for digit in range(self._digits)]
+
+        def fill(chunk: slice, size: tuple[int, int], seed: int) -> Array:
+            row = backend.arange(chunk.start, chunk.stop)[:, None]
+            return sum((row == at) * factor for at, factor in zip(rows, factors, strict=True))
+
+        return Selection(self._matrix("b", ("selection",), fill), rows, factors)
+
+    def signs(self, purpose: str) -> Array:
+        """One random sign for each column of the product."""
+        coins = self.backend.integers((self.shape.n,), 0, 2, self.seed(purpose))
+        return self.backend.cast(coins * 2 - 1, "float64")
+
+    def poisoned(self, *leading: int) -> Array:
+        """Room for products, filled with a value that none gives."""
+        out = self.backend.empty((*leading, self.shape.m, self.shape.n), self.type.output)
+        self.backend.bits(out)[...] = (1 << 8 * out.itemsize - 1) - 1
+        return out
+
+    def _matrix(self, side: str, purpose: tuple[object, ...], fill: _Fill) -> Array:
+        m, n, k = self.shape
+        size = (m, k) if side == "a" else (k, n)
+        if self.case.transpose["ab".index(side)] == "T":
+            matrix = self.backend.empty(size[::-1], self.type.operand).T
+        else:
+            matrix = self.backend.empty(size, self.type.operand)
+        for rows in self.chunks(matrix):
+            seed = self.seed(side, *purpose, rows.start)
+            values = fill(rows, (rows.stop - rows.start, size[1]), seed)
+            matrix[rows] = self.backend.cast(values, self.type.operand)
+        return matrix
