@@ -1,0 +1,48 @@
+"""The ``hwval`` command. Each subcommand imports what it needs when it is called."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from pytest_hwval.cli import inventory, recipes, run
+from pytest_hwval.results.outcome import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(inventory.inventory)
+app.command()(recipes.recipes)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"hwval {version('pytest-hwval')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _hwval(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Can this machine be trusted with a job, and if not, which part is at fault?"""
+
+
+def main() -> None:
+    try:
+        app(prog_name="hwval")
+    except InputError as error:
+        print(f"hwval: {error}", file=sys.stderr)
+        sys.exit(2)
+    except Exception:
+        # Python's own status for this is 1, which would blame the hardware.
+        sys.excepthook(*sys.exc_info())
+        sys.exit(3)

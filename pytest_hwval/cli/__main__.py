@@ -1,0 +1,3 @@
+from pytest_hwval.cli import main
+
+main()

@@ -1,0 +1,37 @@
+"""``hwval inventory``."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+
+def inventory(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+) -> None:
+    """Show each device as the PCI bus, its driver and torch see it. Nothing is put under load.
+
+    Exits 1 if a GPU is lost, 3 if one cannot be used for another reason, and otherwise 0.
+    """
+    from pytest_hwval.execution import queries
+    from pytest_hwval.execution.worker import LEAST_START_SECONDS
+    from pytest_hwval.host import cpu
+    from pytest_hwval.host.machine import Machine
+    from pytest_hwval.plugin.recorder import EXIT_CODES
+    from pytest_hwval.reports import devices, terminal
+    from pytest_hwval.results.outcome import FindingError, gravest
+
+    try:
+        found = queries.take_inventory(LEAST_START_SECONDS)
+    except FindingError as error:
+        print(f"hwval: {error.finding}", file=sys.stderr)
+        raise typer.Exit(EXIT_CODES[error.finding.cause.outcome]) from None
+    runtimes = queries.ask_runtime(found.devices, LEAST_START_SECONDS)
+    rows = devices.rows(found, runtimes, cpu.slices(Machine.current(), 1)[0])
+    if as_json:
+        print(json.dumps(devices.as_json(rows, found.notes), indent=2))
+    else:
+        devices.print_table(rows, found.notes, terminal.console_on(sys.stdout))
+    problems = [row.problem.cause.outcome for row in rows if row.problem]
+    raise typer.Exit(EXIT_CODES[gravest(problems)])

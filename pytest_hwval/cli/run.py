@@ -1,0 +1,44 @@
+"""``hwval run``."""
+
+import sys
+from inspect import Parameter, Signature
+from typing import Annotated, Any
+
+import typer
+
+from pytest_hwval.plugin.options import OPTIONS, RECIPE, Option
+
+
+def run(**given: Any) -> None:
+    """Test this machine. Exits 0 if it passed, 1 if it failed, 3 if it could not be judged."""
+    from pytest_hwval.plugin import launch, settings
+    from pytest_hwval.reports import terminal
+    from pytest_hwval.reports.progress import ProgressReport
+
+    console = terminal.console_on(sys.stdout)
+    finished = launch.run(settings.parse(given), given["keyword"], [ProgressReport(console)])
+    terminal.print_summary(finished.run, console)
+    raise typer.Exit(finished.exit_code)
+
+
+def _parameter(option: Option) -> Parameter:
+    text = f"{option.help} [{option.variable}]"
+    if option is RECIPE:
+        info = typer.Argument(metavar=option.metavar, help=text)
+    else:
+        info = typer.Option(f"--{option.name}", metavar=option.metavar, help=text)
+    kind: Any = (list[str] if option.repeatable else str) | None
+    return Parameter(
+        option.key, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, info]
+    )
+
+
+_KEYWORD = typer.Option("-k", metavar="EXPRESSION", help="Only cases that match, as in pytest.")
+run.__signature__ = Signature(  # type: ignore[attr-defined]
+    [
+        *map(_parameter, OPTIONS),
+        Parameter(
+            "keyword", Parameter.KEYWORD_ONLY, default="", annotation=Annotated[str, _KEYWORD]
+        ),
+    ]
+)

@@ -1,0 +1,1 @@
+"""Leases, supervised device workers and driver queries."""

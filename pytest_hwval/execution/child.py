@@ -1,0 +1,96 @@
+"""The program of a supervised process: it runs the jobs that it is sent, one at a time."""
+
+import ctypes
+import faulthandler
+import gc
+import io
+import os
+import pickle
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+_PR_SET_PDEATHSIG = 1
+_HEARTBEAT_SECONDS = 0.05
+
+
+def die_with_parent(parent: int, signal_number: int = signal.SIGKILL) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal_number)
+    if os.getppid() != parent:  # it died before the kernel was told
+        os.kill(os.getpid(), signal_number)
+
+
+class Channel:
+    """What a job can do to the process that runs it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._last_heartbeat = 0.0
+        self._last_allowance = 0.0
+        self.state: Any = None
+        """Kept between jobs."""
+        self.portable: Callable[[object], object] = lambda value: value
+        """Replaces objects in a reply that the supervisor could not receive."""
+        self.tidy: Callable[[], None] = lambda: None
+        """Called when nothing of a job is in memory any more."""
+
+    def heartbeat(self, allowance: float) -> None:
+        now = time.monotonic()
+        if now - self._last_heartbeat >= _HEARTBEAT_SECONDS or allowance != self._last_allowance:
+            self._last_heartbeat, self._last_allowance = now, allowance
+            self._connection.send(("progress", allowance))
+
+    def serve(self) -> None:
+        while True:
+            job = self._connection.recv_bytes()
+            self._last_heartbeat = 0.0
+            reply = self._run(job)
+            gc.collect()
+            with suppress(Exception):  # a broken runtime has already spoiled the reply
+                self.tidy()
+            sys.stdout.flush()
+            self._connection.send(reply)
+
+    def _run(self, job: bytes) -> tuple[str, Any]:
+        try:
+            return "returned", self._dumps(pickle.loads(job)(self))
+        except BaseException as error:
+            trace = "".join(traceback.format_exception(error))
+            try:
+                return "raised", (self._dumps(error), trace)
+            except Exception:
+                kind = AssertionError if isinstance(error, AssertionError) else RuntimeError
+                return "raised", (self._dumps(kind(repr(error))), trace)
+
+    def _dumps(self, value: object) -> bytes:
+        portable = self.portable
+
+        class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+            def reducer_override(self, obj: object) -> Any:
+                moved = portable(obj)
+                if moved is obj:
+                    return super().reducer_override(obj)
+                return moved.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+
+        buffer = io.BytesIO()
+        Pickler(buffer).dump(value)
+        return buffer.getvalue()
+
+
+def main(descriptor: int, parent: int) -> None:
+    die_with_parent(parent)
+    with suppress(OSError):
+        # If memory runs out, let the kernel take this process and not the one that reports.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    faulthandler.enable()
+    os.set_inheritable(descriptor, False)
+    with suppress(EOFError, BrokenPipeError, ConnectionResetError):
+        Channel(Connection(descriptor)).serve()

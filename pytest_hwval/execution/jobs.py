@@ -1,0 +1,81 @@
+"""The jobs that a supervised process is given. These functions run in the child."""
+
+import gc
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from typing import Any, cast
+
+from pytest_hwval.execution.child import Channel
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import Cause, Finding, FindingError
+from pytest_hwval.workloads.backends.base import Backend
+from pytest_hwval.workloads.backends.faults import Fault, FaultyBackend
+
+_OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "_STATUS_ALLOC_FAILED", "bad_alloc")
+
+
+def open_backend(
+    device: Device, name: str, faults: Sequence[Fault], seed: int, channel: Channel
+) -> str:
+    backend: Backend
+    if name == "numpy":
+        from pytest_hwval.workloads.backends.numpy_backend import NumpyBackend
+
+        backend = NumpyBackend(channel.heartbeat)
+    else:
+        _require_torch(device)
+        from pytest_hwval.workloads.backends.torch_backend import TorchBackend
+
+        backend = TorchBackend(device, channel.heartbeat)
+    channel.state = cast(Backend, FaultyBackend(backend, faults, seed)) if faults else backend
+    channel.portable, channel.tidy = backend.portable, backend.release_memory
+    return backend.runtime
+
+
+def run_on_backend(function: Callable[..., Any], args: tuple[Any, ...], channel: Channel) -> Any:
+    # What is in memory by now is libraries; a collection that walked them would take 50 ms.
+    if not gc.get_freeze_count() or len(gc.get_objects()) > 10_000:
+        gc.collect()
+        gc.freeze()
+    backend: Backend = channel.state
+    backend.begin_job()
+    try:
+        result = function(backend, *args)
+    except RuntimeError as error:
+        if any(words in str(error) for words in _OUT_OF_MEMORY):
+            raise MemoryError(str(error)) from error
+        raise
+    except AssertionError as error:
+        if _raised_inside_torch(error):
+            raise RuntimeError(str(error)) from error
+        raise
+    backend.end_job()
+    return result
+
+
+def locate_in_runtime(device: Device, _: Channel) -> str:
+    _require_torch(device)
+    from pytest_hwval.workloads.backends import torch_devices
+
+    torch_devices.locate(device)
+    return f"torch {torch_devices.torch.__version__}"  # type: ignore[attr-defined]
+
+
+def list_runtime(_: Channel) -> list[str]:
+    from pytest_hwval.workloads.backends import torch_devices
+
+    return [device.uuid for device in torch_devices.listing()]
+
+
+def _require_torch(device: Device) -> None:
+    if find_spec("torch") is None:
+        raise FindingError(Finding(Cause.NO_RUNTIME, "torch is not installed", device.id))
+
+
+def _raised_inside_torch(error: BaseException) -> bool:
+    """torch reports some of its own troubles as assertions, which are no evidence."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    module = trace.tb_frame.f_globals.get("__name__", "") if trace else ""
+    return module.startswith("torch.") and not module.startswith("torch.testing")

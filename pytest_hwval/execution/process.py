@@ -1,0 +1,185 @@
+"""Child processes that are watched, so that no crash or stuck call can take the run with it."""
+
+import json
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+_TICK_SECONDS = 0.1
+_KILL_WAIT_SECONDS = 2.0
+_MOST_OUTPUT_BYTES = 1 << 20
+# The child imports from where the parent does, and never from the current folder by itself.
+_BOOTSTRAP = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[3]);"
+    "from pytest_hwval.execution.child import main; main(int(sys.argv[1]), int(sys.argv[2]))"
+)
+
+_alive: set["Process"] = set()
+
+
+@dataclass(frozen=True)
+class Returned:
+    pickled: bytes
+
+
+@dataclass(frozen=True)
+class Raised:
+    pickled: bytes
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Died:
+    status: int
+
+    def __str__(self) -> str:
+        return describe_status(self.status)
+
+
+@dataclass(frozen=True)
+class FellSilent:
+    seconds: float
+    had_reported: bool
+
+
+Ending = Returned | Raised | Died | FellSilent
+
+
+def describe_status(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    name = signal.Signals(-status).name if -status in list(signal.Signals) else -status
+    return f"was killed by {name}"
+
+
+class Process:
+    def __init__(self, environment: Mapping[str, str | None], cores: Collection[int] = ()) -> None:
+        ours, theirs = socket.socketpair()
+        self._socket = ours
+        self._output = os.memfd_create("hwval-worker-output")
+        variables = {**os.environ, **environment}
+        arguments = (theirs.fileno(), os.getpid(), json.dumps(sys.path, default=str))
+        with theirs:
+            self._popen = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-c", _BOOTSTRAP, *map(str, arguments)],
+                env={name: value for name, value in variables.items() if value is not None},
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the supervisor, which decides what follows
+            )
+        _alive.add(self)
+        if cores:  # long before the child imports a library that starts threads
+            os.sched_setaffinity(self._popen.pid, cores)
+        self.connection = Connection(os.dup(ours.fileno()))
+        self.ending: Ending | None = None
+        self._patience = self._allowance = self._silence = 0.0
+        self._reported = False
+
+    @property
+    def pid(self) -> int:
+        return self._popen.pid
+
+    def begin(self, job: bytes, patience: float) -> None:
+        """Send a pickled function of a `Channel`. It may be silent for `patience` seconds."""
+        self.ending, self._reported = None, False
+        self._patience, self._allowance, self._silence = patience, 0.0, 0.0
+        # A child that freezes halfway through a message must not block us.
+        timeout = struct.pack("ll", int(patience) + 1, 0)
+        for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
+            self._socket.setsockopt(socket.SOL_SOCKET, option, timeout)
+        try:
+            self.connection.send_bytes(job)
+        except OSError:
+            self._lose_contact()
+
+    def watch(self, readable: bool, waited: float) -> None:
+        if readable:
+            try:
+                self._receive(*self.connection.recv())
+            except (EOFError, OSError):
+                self._lose_contact()
+        elif (status := self._popen.poll()) is not None and not self.connection.poll():
+            self.ending = Died(status)
+        else:
+            self._silence += waited
+            if self._silence > self._patience + self._allowance:
+                self.ending = FellSilent(self._silence, self._reported)
+
+    def _receive(self, kind: str, content: Any) -> None:
+        if kind == "progress":
+            self._reported, self._allowance, self._silence = True, content, 0.0
+        else:
+            self.ending = Returned(content) if kind == "returned" else Raised(*content)
+
+    def _lose_contact(self) -> None:
+        try:
+            self.ending = Died(self._popen.wait(self._patience))
+        except subprocess.TimeoutExpired:
+            self.ending = FellSilent(self._patience, self._reported)
+
+    def take_output(self) -> str:
+        """What the child has printed since the last call."""
+        size = os.fstat(self._output).st_size
+        if not size:
+            return ""
+        text = os.pread(self._output, _MOST_OUTPUT_BYTES, max(0, size - _MOST_OUTPUT_BYTES))
+        os.ftruncate(self._output, 0)
+        os.lseek(self._output, 0, os.SEEK_SET)
+        return text.decode(errors="replace")
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._popen.pid, signal.SIGKILL)
+
+    def close(self, deadline: float | None = None) -> bool:
+        """Kill it and all that it started. False if it will not die, as in a stuck driver."""
+        if self not in _alive:
+            return True
+        self.kill()
+        _alive.discard(self)
+        self.connection.close()
+        self._socket.close()
+        os.close(self._output)
+        try:
+            self._popen.wait(
+                _KILL_WAIT_SECONDS if deadline is None else deadline - time.monotonic()
+            )
+        except subprocess.TimeoutExpired:
+            self._popen.returncode = -signal.SIGKILL  # nothing may wait for it again
+            return False
+        return True
+
+
+def supervise(processes: Sequence[Process]) -> None:
+    """Return when each process has an ending."""
+    while busy := [process for process in processes if process.ending is None]:
+        began = time.monotonic()
+        readable = wait([process.connection for process in busy], _TICK_SECONDS)
+        # Time in which we were suspended too, as by Ctrl-Z, is no evidence of a hang.
+        waited = min(time.monotonic() - began, 5 * _TICK_SECONDS)
+        for process in busy:
+            process.watch(process.connection in readable, waited)
+
+
+def kill_all() -> None:
+    """Stop all load at once. Safe in a signal handler."""
+    for process in list(_alive):
+        process.kill()
+
+
+def close_all() -> None:
+    kill_all()
+    deadline = time.monotonic() + _KILL_WAIT_SECONDS
+    for process in list(_alive):
+        process.close(deadline)

@@ -1,0 +1,180 @@
+"""The worker of one device: kept between tests, replaced after a crash."""
+
+import os
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from urllib.parse import quote
+
+import cloudpickle
+
+from pytest_hwval.execution import jobs, locks
+from pytest_hwval.execution.process import Died, FellSilent, Process, Raised, Returned, supervise
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import Cause, Finding, FindingError
+from pytest_hwval.workloads.backends.faults import Fault
+
+LEAST_START_SECONDS = 180.0
+"""Importing torch from a cold network disk takes minutes, and says nothing of the device."""
+_HANGS_IN_A_ROW = 2
+_OUTPUT_TAIL = 4000
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    device: Device
+    backend: str
+    faults: tuple[Fault, ...]
+    seed: int
+    hang_timeout: float
+    folder: Path
+    """Shared by the processes of one run."""
+
+
+class Worker:
+    def __init__(self, spec: WorkerSpec) -> None:
+        self.spec, self.device = spec, spec.device
+        self.runtime = ""
+        """The library that drives the device, once it has been opened."""
+        self._process: Process | None = None
+        self._announcement = -1
+        self._opened = False
+        self._hangs = 0
+        self._refusal: Finding | None = spec.device.problem
+        self._abandoned = spec.folder / f"abandoned-{quote(self.device.id, safe='')}"
+
+    def start(self) -> Process:
+        """Begin to open the device, unless it is open. Raises FindingError if it takes no work."""
+        if self._refusal:
+            raise FindingError(self._refusal)
+        if self._abandoned.exists():
+            reason = self._abandoned.read_text()
+            raise FindingError(Finding(Cause.ABANDONED, f"not run: {reason}", self.device.id))
+        if self._process and self._opened and self._process.ending is None:
+            self.close()  # its last job was cut off by an exception in this process
+        if self._process is None:
+            spec = self.spec
+            self._announcement = locks.announce_worker(self.device)
+            self._process = Process(self.device.environment, self.device.cores)
+            job = partial(jobs.open_backend, self.device, spec.backend, spec.faults, spec.seed)
+            self._process.begin(pickle.dumps(job), max(LEAST_START_SECONDS, spec.hang_timeout))
+        return self._process
+
+    def begin(self, job: bytes) -> Process:
+        assert self._process is not None
+        self._process.begin(job, self.spec.hang_timeout)
+        return self._process
+
+    def await_open(self) -> None:
+        process = self.start()
+        if self._opened:
+            return
+        supervise([process])
+        try:
+            self.runtime, self._opened = self.result(), True
+        except Exception as error:
+            self.close()
+            message = f"{self.spec.backend} could not open the device: {error!r}"
+            detail = "\n".join(getattr(error, "__notes__", ()))
+            finding = Finding(Cause.NO_RUNTIME, message, self.device.id, detail=detail)
+            # Opening it again would take as long, and end the same way.
+            self._refusal = error.finding if isinstance(error, FindingError) else finding
+            raise FindingError(self._refusal) from None
+
+    def result(self, *, left_waiting: bool = False) -> Any:
+        """What the last job returned. Raises what it raised, or FindingError.
+
+        `left_waiting` says that a partner gave up, so silence is no evidence against this device.
+        """
+        assert self._process is not None
+        ending, output = self._process.ending, self._process.take_output()
+        sys.stdout.write(output)
+        if isinstance(ending, Died | FellSilent):
+            raise FindingError(self._explain(ending, output[-_OUTPUT_TAIL:], left_waiting))
+        self._hangs = 0 if self._opened else self._hangs
+        if isinstance(ending, Returned):
+            return pickle.loads(ending.pickled)
+        assert ending is not None
+        error = _unpickle_error(ending)
+        error.add_note(f"In the worker of {self.device.id}:\n{ending.traceback}")
+        if self._opened and self.device.kind != "cpu" and isinstance(error, RuntimeError):
+            self.close()  # a CUDA error spoils every later call of that process
+        raise error
+
+    def _explain(self, ending: Died | FellSilent, output: str, left_waiting: bool) -> Finding:
+        opened = self._opened
+        killed = self.close()
+        if isinstance(ending, Died):
+            return Finding(Cause.CRASH, f"the worker {ending}", self.device.id, detail=output)
+        cause, message = Cause.SILENT, f"no answer for {ending.seconds:.0f} s"
+        if not opened:
+            cause, message = Cause.DRIVER_TIMEOUT, f"{message} while opening the device"
+        elif left_waiting:
+            message += " after another device's worker had given up"
+        elif ending.had_reported:
+            cause, message = Cause.HANG, f"the work made no progress for {ending.seconds:.0f} s"
+            self._hangs += 1
+            if self._hangs >= _HANGS_IN_A_ROW:
+                self._abandoned.write_text(f"the device hung {self._hangs} times in a row")
+        if not killed:
+            message += "; the worker cannot be killed and was abandoned"
+        return Finding(cause, message, self.device.id, detail=output)
+
+    def close(self) -> bool:
+        """End the process. False if it will not die, and then the device gets no more work."""
+        process, self._process, self._opened = self._process, None, False
+        if process is None:
+            return True
+        os.close(self._announcement)
+        killed = process.close()
+        if not killed:
+            self._abandoned.write_text(f"its earlier worker, process {process.pid}, is stuck")
+        return killed
+
+
+def _unpickle_error(raised: Raised) -> BaseException:
+    try:
+        error: BaseException = pickle.loads(raised.pickled)
+    except Exception:  # its class needs other arguments than it keeps
+        return RuntimeError(raised.traceback.strip().splitlines()[-1])
+    # A function that calls sys.exit() must not end the whole run.
+    return RuntimeError(repr(error)) if isinstance(error, SystemExit | KeyboardInterrupt) else error
+
+
+def pack(function: Callable[..., Any], args: tuple[Any, ...], local: Sequence[ModuleType]) -> bytes:
+    """A job for `Worker.begin`. Code of the `local` modules, which a worker may not be able to
+    import, travels by value."""
+    theirs = cloudpickle.list_registry_pickle_by_value()
+    added = {m for m in local if m.__name__ not in theirs and sys.modules.get(m.__name__) is m}
+    for module in added:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(partial(jobs.run_on_backend, function, args)))
+    finally:
+        for module in added:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def run(workers: Sequence[Worker], job: bytes) -> tuple[dict[str, Any], dict[str, BaseException]]:
+    """Run `job` on all at the same time. Gives the results and the errors, by device id."""
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.await_open()
+    processes = [worker.begin(job) for worker in workers]
+    supervise(processes)
+    gave_up = any(isinstance(process.ending, Died | Raised) for process in processes)
+    results, errors = {}, {}
+    for worker in workers:
+        try:
+            results[worker.device.id] = worker.result(left_waiting=gave_up)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # pytest.skip() and pytest.fail() are no Exceptions
+            errors[worker.device.id] = error
+    return results, errors

@@ -1,0 +1,106 @@
+"""The plugin once it is in use: it puts the plan, the runner and the controller in place."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import pytest
+
+from pytest_hwval.execution import process
+from pytest_hwval.execution.child import die_with_parent
+from pytest_hwval.plugin import cases, entry, settings
+from pytest_hwval.plugin.controller import Controller
+from pytest_hwval.plugin.options import OPTIONS
+from pytest_hwval.plugin.plan import Plan, find_devices, read_files
+from pytest_hwval.plugin.recorder import Recorder
+from pytest_hwval.plugin.runner import Runner
+from pytest_hwval.plugin.sharing import RunFolder
+from pytest_hwval.plugin.stopping import Stopper
+from pytest_hwval.results.outcome import InputError
+
+CASES = "cases"
+_LISTING_ONLY = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
+
+
+class Launcher:
+    """Passed as a plugin by a caller that has begun the run itself, as ``hwval run`` does."""
+
+    def __init__(self, recorder: Recorder, stopper: Stopper, folder: RunFolder, token: str) -> None:
+        self.recorder, self.stopper, self.folder, self.token = recorder, stopper, folder, token
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.stash[entry.TOKEN] = self.token
+        config.stash[entry.ACTIVE] = active = Activation(config)
+        self.folder.once("plan", lambda: self.recorder.plan)
+        active.control(self.recorder, self.stopper)
+
+
+class Activation:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._folder = RunFolder(entry.token(config))
+        self._is_xdist_worker = hasattr(config, "workerinput")
+        self._controller: Controller | None = None
+        self._cases_planned = False
+        self.runner: Runner | None = None
+        config.add_cleanup(process.close_all)
+        if self._is_xdist_worker:
+            die_with_parent(os.getppid())
+            self._folder.enlist()
+        else:
+            config.add_cleanup(self._folder.remove)
+
+    @cached_property
+    def plan(self) -> Plan:
+        given = {option.key: self._config.getoption(option.pytest_dest) for option in OPTIONS}
+        try:
+            return self._folder.once(
+                "plan", lambda: find_devices(read_files(settings.parse(given)))
+            )
+        except (InputError, OSError) as error:
+            self._folder.remove()
+            raise pytest.UsageError(f"hwval: {error}") from None
+
+    def control(self, recorder: Recorder | None = None, stopper: Stopper | None = None) -> None:
+        """Begin the record, if this is the controlling process and tests are going to run."""
+        listing = any(self._config.getoption(name, False) for name in _LISTING_ONLY)
+        plan = self.plan
+        if self._controller or self._is_xdist_worker or listing:
+            return
+        stopper = stopper or self._stopper(plan.settings.seconds_left, self._folder.enlisted)
+        self._controller = Controller(self._config, recorder or Recorder(plan), stopper)
+        self._config.pluginmanager.register(self._controller, "hwval-controller")
+
+    def tests_collected(self, session: pytest.Session) -> None:
+        collected = cases.collect(session, self.plan)
+        if not collected.cases:
+            return
+        self.runner = Runner(self.plan, collected.cases, self._folder.path)
+        self._config.pluginmanager.register(self.runner, "hwval-runner")
+        if self._is_xdist_worker:
+            self._folder.once(CASES, lambda: collected)
+            self._stopper(None, list)
+        else:
+            self._plan_cases(collected)
+
+    def xdist_worker_collected(self, *, schedule: bool) -> None:
+        if self._cases_planned or not self._folder.has(CASES):
+            return
+        collected = self._folder.once(CASES, lambda: cases.Collected({}, frozenset(), False))
+        self._plan_cases(collected)
+        if schedule and collected.uses_devices:
+            from pytest_hwval.plugin import scheduler
+
+            scheduler.take_over(self._config, collected)
+
+    def _plan_cases(self, collected: cases.Collected) -> None:
+        self._cases_planned = True
+        self.control()
+        if self._controller:
+            self._controller.plan_cases(collected)
+
+    def _stopper(self, seconds: float | None, others: Callable[[], Sequence[int]]) -> Stopper:
+        stopper = Stopper(seconds, others)
+        self._config.add_cleanup(stopper.release)
+        return stopper

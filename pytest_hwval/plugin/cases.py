@@ -1,0 +1,78 @@
+"""Describe collected pytest items as cases."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from pytest_hwval.plugin.entry import DEVICE_FIXTURE, DEVICES_FIXTURE, suites_folder, uses_plugin
+from pytest_hwval.plugin.plan import Plan
+from pytest_hwval.plugin.repeat import Commands
+from pytest_hwval.results.case import Case
+from pytest_hwval.results.device import Device
+
+
+@dataclass(frozen=True)
+class Collected:
+    cases: dict[str, Case]
+    """By node id."""
+    exclusive: frozenset[str]
+    """The node ids of those that take several devices at once."""
+    uses_devices: bool
+
+
+def collect(session: pytest.Session, plan: Plan) -> Collected:
+    commands, suites = Commands(plan), suites_folder(session.config)
+    cases, exclusive, uses_devices = {}, set(), False
+    for item in session.items:
+        if not (isinstance(item, pytest.Function) and uses_plugin(item)):
+            continue
+        takes_one, takes_many = (
+            name in item.fixturenames for name in (DEVICE_FIXTURE, DEVICES_FIXTURE)
+        )
+        if takes_one and takes_many:
+            raise pytest.UsageError(f"{item.nodeid}: ask for gpu or for gpus, not for both")
+        if takes_many:
+            exclusive.add(item.nodeid)
+        uses_devices |= takes_one or takes_many
+        devices = group_for(item, plan) if takes_many else _own_device(item)
+        cases[item.nodeid] = _case(item, devices, commands, suites)
+    return Collected(cases, frozenset(exclusive), uses_devices)
+
+
+def wanted_count(item: pytest.Item) -> int | None:
+    marker = item.get_closest_marker("hwval_gpus")
+    if marker is None:
+        return None
+    if len(marker.args) != 1 or type(marker.args[0]) is not int or marker.args[0] < 1:
+        raise pytest.UsageError(f"{item.nodeid}: hwval_gpus takes a count, as in hwval_gpus(2)")
+    return marker.args[0]
+
+
+def group_for(item: pytest.Item, plan: Plan) -> list[Device]:
+    """The devices of a ``gpus`` test. Given a choice, it takes those that can work."""
+    chosen = sorted(plan.devices, key=lambda device: bool(device.problem))[: wanted_count(item)]
+    return [device for device in plan.devices if device in chosen]
+
+
+def _own_device(item: pytest.Function) -> list[Device]:
+    device = item.callspec.params.get(DEVICE_FIXTURE) if hasattr(item, "callspec") else None
+    return [device] if isinstance(device, Device) else []
+
+
+def _case(
+    item: pytest.Function, devices: list[Device], commands: Commands, suites: Path | None
+) -> Case:
+    suite = item.path.stem.removeprefix("test_")
+    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+    check = ".".join([*classes, item.originalname.removeprefix("test_")])
+    name = item.callspec.id if hasattr(item, "callspec") else ""
+    for device in _own_device(item):
+        name = name.removesuffix(device.id).removesuffix("-")
+    if item.path.parent == suites:
+        repeat = commands.hwval(suite, name or check)
+    else:
+        path = os.path.relpath(item.path, item.config.invocation_params.dir)
+        repeat = commands.pytest("::".join([path, *classes, item.originalname]))
+    return Case(item.nodeid, suite, check, name, tuple(device.id for device in devices), repeat)

@@ -1,0 +1,112 @@
+"""The part of the plugin that lives in the controlling process: it alone counts the results."""
+
+import io
+from typing import Any, Literal
+
+import pytest
+
+from pytest_hwval.plugin.cases import Collected
+from pytest_hwval.plugin.recorder import Recorder
+from pytest_hwval.plugin.runner import RESULT_ATTRIBUTE
+from pytest_hwval.plugin.stopping import Stopper
+from pytest_hwval.reports import junit, terminal
+from pytest_hwval.reports.text import explanation
+from pytest_hwval.results import record
+from pytest_hwval.results.case import CaseResult
+from pytest_hwval.results.outcome import Cause, Finding, Outcome
+from pytest_hwval.results.run import CaseFinished, CasesPlanned, CaseStarted
+
+_Phase = Literal["setup", "call", "teardown"]
+
+
+class Controller:
+    def __init__(self, config: pytest.Config, recorder: Recorder, stopper: Stopper) -> None:
+        self._config, self._recorder, self._stopper = config, recorder, stopper
+        self._run = recorder.run
+        self._collected: Collected | None = None
+        self._trouble: Finding | None = None
+        self._nodes: dict[str, Any] = {}
+        self._crashes: list[CaseResult] = []
+        self._other_failures = False
+
+    def plan_cases(self, collected: Collected) -> None:
+        self._collected = collected
+        self._recorder.emit(CasesPlanned(cases=tuple(collected.cases.values())))
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if nodeid in self._run.unfinished:
+            self._recorder.emit(CaseStarted(id=nodeid))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._run.end:
+            return
+        case = self._collected and self._collected.cases.get(report.nodeid)
+        if not case:
+            self._other_failures |= report.failed
+            return
+        self._nodes[case.id] = getattr(report, "node", None)
+        if encoded := getattr(report, RESULT_ATTRIBUTE, None):
+            self._recorder.emit(record.decode(encoded))
+        elif report.when not in ("setup", "call", "teardown"):  # xdist's word for a dead process
+            crash = CaseResult(case, (Finding(Cause.CRASH, "the pytest process died"),))
+            self._crashes.append(crash)
+            self._recorder.emit(CaseFinished(result=crash))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._fail_to_run("pytest could not collect the tests", report.longreprtext)
+
+    def pytest_internalerror(self, excrepr: object) -> None:
+        self._fail_to_run("pytest had an internal error", str(excrepr))
+
+    def _fail_to_run(self, message: str, detail: str) -> None:
+        self._other_failures = True
+        self._trouble = Finding(Cause.ERROR, message, detail=detail)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Any:
+        """Before the JUnit and terminal plugins finish, so that they see the closing cases."""
+        self._stopper.raises = False
+        stop = self._stopper.reason or self._trouble
+        uses_devices = not self._collected or self._collected.uses_devices
+        closing = self._recorder.close(stop, uses_devices=uses_devices)
+        for result in self._crashes:
+            self._log(result, "teardown", "passed")
+        for result in closing:
+            self._log_whole(result)
+        quiet = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        excused = self._run.verdict is Outcome.INCOMPLETE and not self._other_failures
+        if self._recorder.exit_code and quiet:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        elif excused and not self._recorder.exit_code:
+            session.exitstatus = pytest.ExitCode.OK
+        return (yield)
+
+    def _log_whole(self, result: CaseResult) -> None:
+        if result.outcome is Outcome.INCOMPLETE:
+            self._log(result, "setup", "failed")
+        else:
+            self._log(result, "call", "passed" if result.outcome is Outcome.PASSED else "failed")
+        self._log(result, "teardown", "passed")
+
+    def _log(self, result: CaseResult, when: _Phase, outcome: Literal["passed", "failed"]) -> None:
+        case = result.case
+        report = pytest.TestReport(
+            nodeid=case.id,
+            location=(case.id.partition("::")[0], None, case.id.partition("::")[2]),
+            keywords={},
+            outcome=outcome,
+            longrepr="\n".join(explanation(result, self._run)) if outcome == "failed" else None,
+            when=when,
+            user_properties=list(junit.properties(result, self._run.start.drill)),
+        )
+        if node := self._nodes.get(case.id):  # joins the JUnit case that its process began
+            report.node = node  # type: ignore[attr-defined]
+        self._config.hook.pytest_runtest_logreport(report=report)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        text = io.StringIO()
+        terminal.print_summary(self._run, terminal.console_on(text))
+        terminalreporter.section("hwval")
+        for line in text.getvalue().splitlines():
+            terminalreporter.line(line.rstrip())

@@ -1,0 +1,177 @@
+"""The hooks and fixtures that pytest loads.
+
+This module is part of every pytest run in its environment. Until a test or an option calls for
+the plugin, it imports nothing heavy, writes no file and asks no device.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_hwval.plugin.options import OPTIONS
+
+if TYPE_CHECKING:
+    from pytest_hwval.plugin.activation import Activation
+    from pytest_hwval.plugin.evidence import Evidence
+    from pytest_hwval.plugin.handles import Gpu, Gpus, Measure
+    from pytest_hwval.plugin.runner import Runner
+
+# The public fixtures are known by these, which they depend on. A `gpu` that is somebody
+# else's fixture or argument does not, and so is left alone.
+CASE_FIXTURE, DEVICE_FIXTURE, DEVICES_FIXTURE = "_hwval_case", "_hwval_device", "_hwval_devices"
+
+ACTIVE = pytest.StashKey["Activation"]()
+TOKEN = pytest.StashKey[str]()
+_DIST_GIVEN = pytest.StashKey[bool]()
+
+
+def active(config: pytest.Config) -> Activation:
+    if ACTIVE not in config.stash:
+        from pytest_hwval.plugin.activation import Activation
+
+        config.stash[ACTIVE] = Activation(config)
+    return config.stash[ACTIVE]
+
+
+def token(config: pytest.Config) -> str:
+    """The name of this run, the same in all its processes."""
+    given = getattr(config, "workerinput", {}).get("hwval_token")
+    return config.stash.setdefault(TOKEN, given or os.urandom(12).hex())
+
+
+def uses_plugin(item: pytest.Item) -> bool:
+    return CASE_FIXTURE in getattr(item, "fixturenames", ())
+
+
+def suites_folder(config: pytest.Config) -> Path | None:
+    """Where the built-in suites were loaded from, which a checkout and an install differ in."""
+    plugins = config.pluginmanager.get_plugins()
+    return next(filter(None, (getattr(p, "HWVAL_SUITES_FOLDER", None) for p in plugins)), None)
+
+
+def _runs_suites(config: pytest.Config) -> bool:
+    by_module = any(argument.startswith("pytest_hwval.suites") for argument in config.args)
+    return by_module or suites_folder(config) is not None
+
+
+def _is_asked_for(config: pytest.Config) -> bool:
+    return _runs_suites(config) or any(config.getoption(option.pytest_dest) for option in OPTIONS)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("hwval", "hardware validation")
+    for option in OPTIONS:
+        group.addoption(
+            f"--hwval-{option.name}",
+            action="append" if option.repeatable else "store",
+            metavar=option.metavar,
+            help=f"{option.help} Also {option.variable}.",
+        )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
+    # xdist is about to turn "no --dist" into "--dist load".
+    chosen = config.getoption("dist", "no") != "no" or config.getoption("distload", False)
+    config.stash[_DIST_GIVEN] = chosen
+    return (yield)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "hwval_any: run once, on whichever device is free")
+    config.addinivalue_line("markers", "hwval_gpus(n): give the gpus fixture n devices")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    if _is_asked_for(session.config):
+        active(session.config).control()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if DEVICE_FIXTURE not in metafunc.fixturenames:
+        return
+    # Another hook may have made `gpu` a plain argument since the fixtures were looked up.
+    taken = any("gpu" in call.params for call in metafunc._calls[:1])
+    if not taken and not metafunc.definition.get_closest_marker("hwval_any"):
+        devices = active(metafunc.config).plan.devices
+        metafunc.parametrize(DEVICE_FIXTURE, devices, indirect=True, ids=[d.id for d in devices])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if any(map(uses_plugin, session.items)):
+        active(session.config).tests_collected(session)
+
+
+@pytest.hookimpl(optionalhook=True, wrapper=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int, int]:
+    cores = yield
+    if not _is_asked_for(config):
+        return cores
+    devices = len(active(config).plan.devices)
+    return devices if _runs_suites(config) else max(cores, devices)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.workerinput["hwval_token"] = token(node.config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_node_collection_finished(node: Any) -> None:
+    from pytest_hwval.plugin.sharing import RunFolder
+
+    config = node.config
+    if RunFolder(token(config)).has("plan"):
+        active(config).xdist_worker_collected(schedule=not config.stash.get(_DIST_GIVEN, False))
+
+
+def _runner(request: pytest.FixtureRequest) -> Runner:
+    runner = active(request.config).runner
+    if runner is None or not runner.knows(request.node):
+        raise LookupError("hwval's fixtures must be arguments; getfixturevalue() comes too late")
+    return runner
+
+
+@pytest.fixture
+def _hwval_case(request: pytest.FixtureRequest) -> Evidence:
+    return _runner(request).evidence(request.node)
+
+
+@pytest.fixture
+def _hwval_device(request: pytest.FixtureRequest, _hwval_case: Evidence) -> Iterator[Gpu]:
+    with _runner(request).gpu(request.node, getattr(request, "param", None)) as leased:
+        yield leased
+
+
+@pytest.fixture
+def _hwval_devices(request: pytest.FixtureRequest, _hwval_case: Evidence) -> Iterator[Gpus]:
+    with _runner(request).gpus(request.node) as leased:
+        yield leased
+
+
+@pytest.fixture
+def gpu(_hwval_device: Gpu) -> Gpu:
+    """One leased device; the test is repeated for each. ``gpu.run(fn, *args)`` runs on it."""
+    return _hwval_device
+
+
+@pytest.fixture
+def gpus(_hwval_devices: Gpus) -> Gpus:
+    """All selected devices at once. ``gpus.run(fn, *args)`` gives results by device id."""
+    return _hwval_devices
+
+
+@pytest.fixture
+def measure(_hwval_case: Evidence) -> Measure:
+    """``measure(name, value, unit)`` records a number and judges it against its limits."""
+    from pytest_hwval.plugin.handles import Measure
+
+    return Measure(_hwval_case)

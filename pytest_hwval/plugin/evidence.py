@@ -1,0 +1,105 @@
+"""All that is learnt while one case runs."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from pytest_hwval.plugin.plan import Plan
+from pytest_hwval.results.case import Case, CaseResult
+from pytest_hwval.results.measurement import Measurement, Series
+from pytest_hwval.results.outcome import Cause, Finding, FindingError
+from pytest_hwval.workloads.backends.base import UnsupportedError
+
+_LONGEST_MESSAGE = 2000
+
+
+class Evidence:
+    def __init__(self, case: Case, plan: Plan) -> None:
+        self.case, self.plan = case, plan
+        self.measurements: list[Measurement] = []
+        self.series: list[Series] = []
+        self.facts: dict[str, str] = {}
+        self.notes: list[str] = []
+        self._findings: list[Finding] = []
+        self._began = time.monotonic()
+        self._worker_errors: tuple[BaseException | None, list[Finding]] = (None, [])
+
+    @property
+    def device(self) -> str | None:
+        """The device that findings concern, unless they name one."""
+        return self.case.devices[0] if len(self.case.devices) == 1 else None
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self._findings + [miss for m in self.measurements if (miss := m.finding())]
+
+    def runs_on(self, *device_ids: str) -> None:
+        self.case = replace(self.case, devices=device_ids)
+
+    def find(self, cause: Cause, message: str, device: str | None = None) -> None:
+        self.add(Finding(cause, message, device or self.device))
+
+    def add(self, finding: Finding) -> None:
+        if finding not in self._findings:
+            self._findings.append(finding)
+
+    def measure(self, measured: Measurement) -> None:
+        device = self.plan.device(measured.device)
+        try:
+            measured = self.plan.limits.apply(measured, self.case.name, device)
+        except ValueError as error:
+            self.find(Cause.NOT_MEASURED, str(error), measured.device)
+        self.measurements.append(measured)
+
+    @property
+    def only_missed_speed(self) -> bool:
+        misses = [m for m in self.measurements if m.finding()]
+        return bool(misses) and all(m.is_speed for m in misses) and not self._findings
+
+    def measure_again(self) -> None:
+        missed = ", ".join(f"{m.name} at {m}" for m in self.measurements if m.finding())
+        part = f"{self.device} " if self.device else ""
+        self.notes = [f"{part}{self.case.title} was measured twice; first came {missed}."]
+        self.measurements, self.series = [], []
+
+    def worker_error(self, errors: dict[str, BaseException]) -> BaseException:
+        """The error to raise in the test. A crash or a hang counts even if the test catches it."""
+        for error in errors.values():
+            if isinstance(error, FindingError):
+                self.add(error.finding)
+        first = min(errors.values(), key=lambda error: isinstance(error, pytest.skip.Exception))
+        findings = [_finding(error, device) for device, error in errors.items()]
+        self._worker_errors = (first, findings)
+        return first
+
+    def add_error(self, error: BaseException) -> None:
+        raised, findings = self._worker_errors
+        for finding in findings if error is raised else [_finding(error, self.device)]:
+            self.add(finding)
+
+    def result(self) -> CaseResult:
+        return CaseResult(
+            self.case,
+            tuple(self.findings),
+            tuple(self.measurements),
+            tuple(self.series),
+            self.facts,
+            tuple(dict.fromkeys(self.notes)),
+            round(time.monotonic() - self._began, 4),
+        )
+
+
+def _finding(error: BaseException, device: str | None) -> Finding:
+    if isinstance(error, FindingError):
+        return error.finding
+    text = str(error)[:_LONGEST_MESSAGE]
+    if isinstance(error, AssertionError | pytest.fail.Exception):
+        return Finding(Cause.ASSERTION, text or "an assertion failed", device)
+    if isinstance(error, pytest.skip.Exception):
+        return Finding(Cause.NOT_APPLICABLE, text, device)
+    if isinstance(error, UnsupportedError):
+        return Finding(Cause.UNSUPPORTED, text, device)
+    cause = Cause.OUT_OF_MEMORY if isinstance(error, MemoryError) else Cause.ERROR
+    detail = "\n".join(getattr(error, "__notes__", ()))[-4 * _LONGEST_MESSAGE :]
+    return Finding(cause, f"{type(error).__name__}: {text}", device, detail=detail)

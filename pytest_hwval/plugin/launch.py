@@ -1,0 +1,84 @@
+"""Run the built-in suites in a pytest that nothing around it can influence."""
+
+import io
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from pytest_hwval.execution import process
+from pytest_hwval.plugin.activation import Launcher
+from pytest_hwval.plugin.plan import Plan, find_devices, read_files
+from pytest_hwval.plugin.recorder import Observer, Recorder
+from pytest_hwval.plugin.settings import Settings
+from pytest_hwval.plugin.sharing import RunFolder
+from pytest_hwval.plugin.stopping import Stopper
+from pytest_hwval.results.outcome import Cause, Finding, InputError
+
+
+def run(settings: Settings, keyword: str = "", observers: Sequence[Observer] = ()) -> Recorder:
+    """Gives the finished run. Raises InputError before anything has run."""
+    _check_keyword(keyword)
+    plan, token = read_files(settings), os.urandom(12).hex()
+    folder = RunFolder(token)
+    stopper = Stopper(settings.seconds_left, folder.enlisted)
+    recorder, errors = None, io.StringIO()
+    try:
+        recorder = Recorder(find_devices(plan), observers)
+        with _own_environment(), redirect_stderr(errors):
+            launcher = Launcher(recorder, stopper, folder, token)
+            pytest.main(_arguments(recorder.plan, keyword), plugins=[launcher])
+    except KeyboardInterrupt:
+        pass  # the stopper knows why
+    finally:
+        stopper.raises = False
+        process.close_all()
+        folder.remove()
+    recorder = recorder or Recorder(plan, observers)
+    if not recorder.run.end:
+        broken = Finding(Cause.ERROR, f"pytest did not start: {errors.getvalue().strip()}")
+        recorder.close(stopper.reason or broken)
+    stopper.release()
+    return recorder
+
+
+def _check_keyword(keyword: str) -> None:
+    from _pytest.mark.expression import Expression
+
+    try:
+        Expression.compile(keyword)
+    except Exception as error:  # its type differs between pytest releases
+        raise InputError(f"-k {keyword!r}: {getattr(error, 'msg', error)}") from None
+
+
+def _arguments(plan: Plan, keyword: str) -> list[str]:
+    spec = find_spec("pytest_hwval.suites")
+    assert spec is not None
+    suites = str(Path(str(spec.origin)).parent)
+    arguments = [suites, "-c", os.devnull, f"--rootdir={suites}", f"--confcutdir={suites}"]
+    arguments += ["--capture=sys", "--assert=plain", "--import-mode=importlib", f"-k={keyword}"]
+    plugins = ["pytest_hwval.plugin.entry", "no:terminal", "no:cacheprovider", "no:faulthandler"]
+    if len(plan.devices) > 1:
+        plugins.append("xdist.plugin")
+        arguments += ["-n", str(len(plan.devices))]
+    return arguments + [word for name in plugins for word in ("-p", name)]
+
+
+@contextmanager
+def _own_environment() -> Iterator[None]:
+    saved, path = dict(os.environ), list(sys.path)
+    for name in saved:
+        if name.startswith("PYTEST_"):
+            del os.environ[name]
+    # xdist starts its processes with the current folder first on their import path.
+    os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTHONSAFEPATH="1")
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(saved)
+        sys.path[:] = path

@@ -1,0 +1,33 @@
+"""Each option, defined once for ``hwval run``, pytest and the environment."""
+
+
+class Option:
+    # Not a dataclass: making one would cost every unrelated pytest run a millisecond.
+    def __init__(self, name: str, metavar: str, text: str, *, repeatable: bool = False) -> None:
+        self.name, self.metavar, self.help, self.repeatable = name, metavar, text, repeatable
+        self.key = name.replace("-", "_")
+        self.variable = f"HWVAL_{self.key.upper()}"
+        self.pytest_dest = f"hwval_{self.key}"
+
+
+RECIPE = Option("recipe", "RECIPE", "quick (default), standard, burn-in or a recipe file.")
+OPTIONS = (
+    RECIPE,
+    Option("device", "WHICH", "auto (default), gpu, cpu, cpu/N, or a list of ids or UUIDs."),
+    Option("backend", "NAME", "auto (default: torch on GPUs, numpy on CPUs), numpy or torch."),
+    Option("duration", "TIME", "Load per case, such as 30 or 5m. Default: the recipe's."),
+    Option("hang-timeout", "TIME", "Time without progress that counts as a hang. Default: 60."),
+    Option("timeout", "TIME", "Longest time for the whole run. Default: none."),
+    Option("limits", "FILE", "A file of limits for the measurements."),
+    Option("expect", "WHAT", "What the machine must have, such as gpus=8.", repeatable=True),
+    Option("on-incomplete", "EXIT", "fail (default) or pass: the exit code of an incomplete run."),
+    Option(
+        "inject",
+        "KIND[@DEVICE]",
+        "Plant a fault, as a drill: bitflip, stuck-bit[:0|:1], nan, no-write, slow, throttle, "
+        "crash or hang.",
+        repeatable=True,
+    ),
+    Option("seed", "N", "The seed of all test data. Default: a new one for each run."),
+    Option("out", "DIR", "Write run.jsonl and junit.xml into this folder."),
+)

@@ -1,0 +1,106 @@
+"""What a run will do. It is resolved once, so that every pytest process collects the same."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_hwval.execution import locks, queries
+from pytest_hwval.execution.worker import WorkerSpec
+from pytest_hwval.host import cpu, selection
+from pytest_hwval.host.inventory import Inventory
+from pytest_hwval.host.machine import Machine
+from pytest_hwval.plugin.settings import Settings
+from pytest_hwval.recipes import recipe
+from pytest_hwval.recipes.limits import Limits
+from pytest_hwval.reports import folder
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import Cause, FindingError, InputError
+
+LEAST_QUERY_SECONDS = 30.0
+"""A driver without persistence mode takes seconds for each GPU."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    recipe: recipe.Recipe
+    limits: Limits
+    devices: tuple[Device, ...] = ()
+    gpus_found: int | None = None
+    notes: tuple[str, ...] = ()
+
+    def device(self, device_id: str | None) -> Device | None:
+        return next((device for device in self.devices if device.id == device_id), None)
+
+    def backend(self, device: Device) -> str:
+        if self.settings.backend != "auto":
+            return self.settings.backend
+        return "numpy" if device.kind == "cpu" else "torch"
+
+    def worker_spec(self, device: Device, run_folder: Path) -> WorkerSpec:
+        settings = self.settings
+        faults = tuple(fault for fault in settings.inject if _is_target(device, fault.device))
+        backend = self.backend(device)
+        return WorkerSpec(device, backend, faults, settings.seed, settings.hang_timeout, run_folder)
+
+
+def read_files(settings: Settings) -> Plan:
+    """The part of a plan that needs no driver. Raises InputError."""
+    if settings.out:
+        folder.prepare(settings.out)
+    try:
+        os.close(locks.open_lock("probe"))
+    except OSError as error:
+        advice = f"set {locks.FOLDER_VARIABLE} to a folder that can be written"
+        raise InputError(f"{locks.folder()}: {error.strerror}; {advice}") from None
+    return Plan(settings, recipe.load(settings.recipe), Limits.load(settings.limits))
+
+
+def find_devices(plan: Plan) -> Plan:
+    """Raises InputError."""
+    settings = plan.settings
+    plan = _with_devices(plan)
+    ids = ", ".join(device.id for device in plan.devices)
+    for fault in settings.inject:
+        if not any(_is_target(device, fault.device) for device in plan.devices):
+            raise InputError(f"--inject {fault}: not among the selected devices ({ids})")
+    if settings.backend == "numpy" and any(d.kind != "cpu" and not d.problem for d in plan.devices):
+        raise InputError(f"--backend numpy cannot drive {ids}; add --device cpu or use torch")
+    return plan
+
+
+def _with_devices(plan: Plan) -> Plan:
+    settings, machine = plan.settings, Machine.current()
+    slices = selection.cpu_slices(settings.device)
+    cpus = tuple(cpu.slices(machine, slices)) if slices is not None else ()
+    if cpus and not settings.expect:
+        return replace(plan, devices=cpus)
+    seconds = max(LEAST_QUERY_SECONDS, settings.hang_timeout)
+    try:
+        inventory = queries.take_inventory(min(seconds, settings.seconds_left or seconds))
+    except FindingError as error:
+        return replace(plan, devices=cpus or (selection.placeholder(error.finding),))
+    found = sum(
+        device.kind == "gpu"
+        and not (device.problem and device.problem.cause is Cause.DEVICE_MISSING)
+        for device in inventory.devices
+    )
+    plan = replace(plan, gpus_found=found)
+    if cpus:
+        return replace(plan, devices=cpus)
+    if _falls_back_to_cpu(settings, inventory, machine):
+        note = "This machine has no GPU, so its CPU was tested."
+        return replace(plan, devices=tuple(cpu.slices(machine, 1)), notes=(note,))
+    devices, notes = selection.accelerators(settings.device, inventory)
+    return replace(plan, devices=tuple(devices), notes=(*inventory.notes, *notes))
+
+
+def _falls_back_to_cpu(settings: Settings, inventory: Inventory, machine: Machine) -> bool:
+    # A scheduler takes a pass to mean that the job's GPUs are fine.
+    scheduled = "SLURM_JOB_ID" in machine.environment
+    wants_gpus = settings.device.lower() != "auto" or settings.expect.get("gpus") or scheduled
+    return not (wants_gpus or inventory.devices or inventory.cards or inventory.hidden)
+
+
+def _is_target(device: Device, name: str | None) -> bool:
+    return name is None or name.lower() == device.kind or selection.is_named(device, name)

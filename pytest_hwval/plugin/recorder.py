@@ -1,0 +1,80 @@
+"""Keep the one record of a run, tell its observers, and bring it to a verdict."""
+
+import os
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from importlib.metadata import version
+
+from pytest_hwval.plugin.plan import Plan
+from pytest_hwval.plugin.repeat import Commands
+from pytest_hwval.reports.folder import OutputFolder
+from pytest_hwval.results import closing
+from pytest_hwval.results.case import CaseResult
+from pytest_hwval.results.outcome import Cause, Finding, Outcome
+from pytest_hwval.results.run import CaseFinished, Event, Run, RunFinished, RunStarted, node_case
+
+Observer = Callable[[Event, Run], None]
+
+EXIT_CODES = {Outcome.PASSED: 0, Outcome.FAILED: 1, Outcome.INCOMPLETE: 3}
+
+
+class Recorder:
+    def __init__(self, plan: Plan, observers: Sequence[Observer] = ()) -> None:
+        self.plan, settings = plan, plan.settings
+        self._output = OutputFolder(settings.out) if settings.out else None
+        self._observers = [self._output, *observers] if self._output else observers
+        self._interrupted = False
+        start = RunStarted(
+            version=version("pytest-hwval"),
+            node=os.environ.get("NODE_NAME") or platform.node(),
+            kernel=platform.release(),
+            recipe=settings.recipe,
+            seed=settings.seed,
+            devices=plan.devices,
+            drill=tuple(map(str, settings.inject)),
+            notes=plan.notes,
+        )
+        self.run = Run(start)
+        self.emit(start)
+
+    def emit(self, event: Event) -> None:
+        self.run.apply(event)
+        for observer in self._observers:
+            observer(event, self.run)
+
+    def close(self, stop: Finding | None, *, uses_devices: bool = True) -> list[CaseResult]:
+        """End the run; `stop` is what cut it short. Gives the results that no test reported."""
+        self._interrupted = bool(stop and stop.cause is Cause.INTERRUPTED)
+        reported = len(self.run.results)
+        for result in self._closing_results(stop, uses_devices):
+            self.emit(CaseFinished(result=result))
+        measured = [
+            (m.name, result.case.name, self.plan.device(m.device))
+            for result in self.run.results
+            for m in result.measurements
+        ]
+        notes = tuple(self.plan.limits.unused(measured))
+        self.emit(RunFinished(verdict=self.run.verdict, notes=notes))
+        if self._output and self._output.error:
+            unwritten = Finding(Cause.REPORT_UNWRITTEN, self._output.error)
+            self.run.apply(CaseFinished(result=CaseResult(node_case("report"), (unwritten,))))
+        return self.run.results[reported:]
+
+    def _closing_results(self, stop: Finding | None, uses_devices: bool) -> Iterator[CaseResult]:
+        run, repeat = self.run, Commands(self.plan).hwval()
+        why = stop or Finding(Cause.NO_RESULT, "pytest stopped")
+        unfinished = run.cut_short(why.cause, why.message)
+        yield from unfinished
+        if stop and (stop.detail or not unfinished):
+            yield CaseResult(node_case("run", repeat=repeat), (stop,))
+        if "gpus" in self.plan.settings.expect:
+            yield closing.expected_gpus(self.plan.settings.expect["gpus"], self.plan.gpus_found)
+        if uses_devices:
+            yield from closing.judge_devices(run)
+        yield from closing.judge_coverage(run, repeat)
+
+    @property
+    def exit_code(self) -> int:
+        excused = self.plan.settings.on_incomplete == "pass" and not self._interrupted
+        verdict = self.run.verdict
+        return 0 if excused and verdict is Outcome.INCOMPLETE else EXIT_CODES[verdict]

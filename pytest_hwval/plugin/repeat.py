@@ -1,0 +1,37 @@
+"""The command that repeats a case: same parts, seed, limits and neighbouring load."""
+
+import shlex
+
+from pytest_hwval.plugin.plan import Plan
+from pytest_hwval.plugin.settings import Settings
+
+
+class Commands:
+    def __init__(self, plan: Plan) -> None:
+        settings, self._recipe = plan.settings, plan.settings.recipe
+        self._several = len(plan.devices) > 1
+        options: dict[str, object] = {"device": _devices(plan), "seed": settings.seed}
+        for key in ("backend", "duration", "hang_timeout", "limits"):
+            if (value := getattr(settings, key)) != getattr(Settings, key):
+                options[key.replace("_", "-")] = f"{value:g}" if isinstance(value, float) else value
+        if settings.inject:
+            options["inject"] = ",".join(map(str, settings.inject))
+        self._options = [(name, str(value)) for name, value in options.items()]
+
+    def hwval(self, *keywords: str) -> str:
+        words = [word for name, value in self._options for word in (f"--{name}", value)]
+        expression = " and ".join(filter(None, keywords))
+        selection = ["-k", expression] if expression else []
+        return shlex.join(["hwval", "run", self._recipe, *words, *selection])
+
+    def pytest(self, test: str) -> str:
+        words = [f"--hwval-{name}={value}" for name, value in self._options]
+        return shlex.join(["pytest", test, *words, *(["-n", "auto"] if self._several else [])])
+
+
+def _devices(plan: Plan) -> str:
+    if all(device.cores for device in plan.devices) and plan.devices:
+        return "cpu" if len(plan.devices) == 1 else f"cpu/{len(plan.devices)}"
+    if any(device.id == "none" for device in plan.devices):
+        return plan.settings.device
+    return ",".join(device.address for device in plan.devices) or plan.settings.device

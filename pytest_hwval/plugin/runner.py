@@ -1,0 +1,121 @@
+"""The part of the plugin that lives where the tests run: leases, workers and judging."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+from pytest_hwval.execution import locks, process
+from pytest_hwval.execution.worker import Worker
+from pytest_hwval.plugin import cases
+from pytest_hwval.plugin.evidence import Evidence
+from pytest_hwval.plugin.handles import Gpu, Gpus
+from pytest_hwval.plugin.plan import Plan
+from pytest_hwval.reports import junit
+from pytest_hwval.results import record
+from pytest_hwval.results.case import SHORT_CASE_SECONDS, Case
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import Cause, FindingError, Outcome
+from pytest_hwval.results.run import CaseFinished
+
+RESULT_ATTRIBUTE = "hwval_result"
+"""On a teardown report: the result as JSON, because only plain values cross under xdist."""
+
+
+class Runner:
+    def __init__(self, plan: Plan, planned: dict[str, Case], run_folder: Path) -> None:
+        self._plan, self._planned = plan, planned
+        self._workers = {d.id: Worker(plan.worker_spec(d, run_folder)) for d in plan.devices}
+        self._evidence: dict[str, Evidence] = {}
+        self._reported = 0
+
+    def knows(self, item: pytest.Item) -> bool:
+        return item.nodeid in self._planned
+
+    def evidence(self, item: pytest.Item) -> Evidence:
+        if item.nodeid not in self._evidence:
+            self._evidence[item.nodeid] = Evidence(self._planned[item.nodeid], self._plan)
+            self._reported = 0
+        return self._evidence[item.nodeid]
+
+    @contextmanager
+    def gpu(self, item: pytest.Item, device: Device | None) -> Iterator[Gpu]:
+        usable = [d for d in self._plan.devices if not d.problem] or self._plan.devices
+        with locks.lease_any([device] if device else usable) as leased:
+            yield Gpu(self._started(item, [leased]), self.evidence(item), _local_modules(item))
+
+    @contextmanager
+    def gpus(self, item: pytest.Item) -> Iterator[Gpus]:
+        devices, wanted = cases.group_for(item, self._plan), cases.wanted_count(item)
+        if wanted and len(devices) < wanted and not any(device.problem for device in devices):
+            pytest.skip(f"needs {wanted} devices, and {len(devices)} selected")
+        with locks.lease(devices):
+            yield Gpus(self._started(item, devices), self.evidence(item), _local_modules(item))
+
+    def _started(self, item: pytest.Item, devices: Sequence[Device]) -> list[Worker]:
+        self.evidence(item).runs_on(*(device.id for device in devices))
+        workers = [self._workers[device.id] for device in devices]
+        for worker in workers:
+            worker.start()
+        return workers
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        __tracebackhide__ = True
+        yield
+        if self.knows(item):
+            evidence = self.evidence(item)
+            if evidence.only_missed_speed and evidence.result().seconds < SHORT_CASE_SECONDS:
+                evidence.measure_again()
+                item.runtest()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if not self.knows(item):
+            return report
+        evidence = self.evidence(item)
+        error = call.excinfo.value if call.excinfo else None
+        if report.skipped:
+            evidence.find(Cause.NOT_APPLICABLE, _skip_reason(report))
+        elif report.failed:
+            evidence.add_error(error or AssertionError(report.longreprtext))
+        findings = evidence.findings
+        new, self._reported = findings[self._reported :], len(findings)
+        against = any(finding.cause.outcome is not Outcome.SKIPPED for finding in new)
+        if against and (not report.failed or isinstance(error, FindingError)):
+            report.outcome, report.longrepr = "failed", "\n".join(map(str, findings))
+            vars(report).pop("wasxfail", None)
+        if call.when == "teardown":
+            result = self._evidence.pop(item.nodeid).result()
+            drill = [str(fault) for fault in self._plan.settings.inject]
+            report.user_properties += junit.properties(result, drill)
+            setattr(report, RESULT_ATTRIBUTE, record.encode(CaseFinished(result=result)))
+        return report
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        process.close_all()
+        for worker in self._workers.values():
+            worker.close()  # withdraws its announcement
+
+
+def _skip_reason(report: pytest.TestReport) -> str:
+    if isinstance(report.longrepr, tuple):
+        return report.longrepr[2].removeprefix("Skipped: ")
+    return f"expected to fail: {getattr(report, 'wasxfail', '')}".removesuffix(": ")
+
+
+def _local_modules(item: pytest.Item) -> list[ModuleType]:
+    """The test's module and the conftests, which pytest may have loaded from outside sys.path."""
+    plugins = item.config.pluginmanager.get_plugins()
+    conftests = [
+        plugin
+        for plugin in plugins
+        if isinstance(plugin, ModuleType) and plugin.__name__.endswith("conftest")
+    ]
+    return [*conftests, item.module] if isinstance(item, pytest.Function) else conftests

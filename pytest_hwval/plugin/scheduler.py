@@ -1,0 +1,53 @@
+"""Give each device its own xdist process, so that all are under load at the same time."""
+
+from typing import Any
+
+import pytest
+from xdist.scheduler import LoadScopeScheduling
+
+from pytest_hwval.plugin.cases import Collected
+
+_DEVICE, _EXCLUSIVE = "hwval device ", "hwval gpus"
+
+
+class DeviceScheduling(LoadScopeScheduling):  # type: ignore[misc]
+    def __init__(self, config: pytest.Config, log: Any, collected: Collected) -> None:
+        super().__init__(config, log)
+        self._scopes = {
+            case.id: _EXCLUSIVE if case.id in collected.exclusive else _DEVICE + case.devices[0]
+            for case in collected.cases.values()
+            if case.devices
+        }
+        self._ordered = False
+
+    def _split_scope(self, nodeid: str) -> str:
+        return self._scopes.get(nodeid, nodeid)
+
+    def _assign_work_unit(self, node: Any) -> None:
+        if not self._ordered:
+            self._ordered = True
+            # Devices first, then tests that need none, and last those that need them all.
+            for scope in [s for s in self.workqueue if not s.startswith(_DEVICE)]:
+                self.workqueue.move_to_end(scope)
+            if _EXCLUSIVE in self.workqueue:
+                self.workqueue.move_to_end(_EXCLUSIVE)
+        super()._assign_work_unit(node)
+
+    def remove_node(self, node: Any) -> str | None:
+        """Unlike xdist's own, do not run the test that killed its process again and again."""
+        for unit in self.assigned_work[node].values():
+            if crashed := next((test for test, done in unit.items() if not done), None):
+                unit[crashed] = True
+                super().remove_node(node)
+                return str(crashed)
+        super().remove_node(node)
+        return None
+
+
+def take_over(config: pytest.Config, collected: Collected) -> None:
+    """Replace xdist's default scheduler, which was chosen before anything was collected."""
+    session: Any = config.pluginmanager.get_plugin("dsession")
+    scheduler = DeviceScheduling(config, session.log, collected)
+    for node in session.sched.nodes:
+        scheduler.add_node(node)
+    session.sched = scheduler

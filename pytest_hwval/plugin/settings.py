@@ -1,0 +1,110 @@
+"""The options' values, checked before anything runs."""
+
+import os
+import random
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pytest_hwval.plugin.options import OPTIONS
+from pytest_hwval.recipes import quantities, recipe
+from pytest_hwval.recipes.document import one_of
+from pytest_hwval.results.outcome import InputError
+from pytest_hwval.workloads.backends.faults import KINDS, Fault
+
+Given = Mapping[str, str | Sequence[str] | None]
+"""The text of the options that were given, by `Option.key`."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    recipe: str = recipe.DEFAULT
+    device: str = "auto"
+    backend: str = "auto"
+    duration: float | None = None
+    hang_timeout: float = 60.0
+    timeout: float | None = None
+    limits: Path | None = None
+    expect: Mapping[str, int] = field(default_factory=dict)
+    on_incomplete: str = "fail"
+    inject: tuple[Fault, ...] = ()
+    seed: int = field(default_factory=lambda: random.SystemRandom().randrange(10**9))
+    out: Path | None = None
+    began: float = field(default_factory=time.monotonic)
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self.timeout and max(0.001, self.began + self.timeout - time.monotonic())
+
+
+def parse(given: Given, environment: Mapping[str, str] = os.environ) -> Settings:
+    """An option that was given wins over its variable."""
+    values = {}
+    for option in OPTIONS:
+        text, origin = given.get(option.key), f"--{option.name}"
+        if not text:
+            text, origin = environment.get(option.variable), option.variable
+        text = (text if isinstance(text, str) else ",".join(text or ())).strip()
+        try:
+            if text:
+                values[option.key] = _PARSERS[option.key](text)
+        except ValueError as error:
+            raise InputError(f"{origin}: {error}") from None
+    return Settings(**values)
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _whole_number(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text.strip()):
+        raise ValueError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def _expectations(text: str) -> dict[str, int]:
+    expected = {}
+    for item in _items(text):
+        what, equals, count = item.partition("=")
+        if not equals:
+            raise ValueError(f"{item!r} is not an expectation; write gpus=8")
+        expected[one_of("expectation", what, ["gpus"])] = _whole_number(count)
+    return expected
+
+
+def _fault(text: str) -> Fault:
+    spec, at, device = text.partition("@")
+    kind, colon, level = spec.replace("_", "-").partition(":")
+    kind = one_of("fault", kind, KINDS)
+    if (colon and (kind != "stuck-bit" or level not in ("0", "1"))) or (at and not device.strip()):
+        raise ValueError(f"{text!r} is not a fault; write bitflip, hang@gpu1 or stuck-bit:1")
+    return Fault(kind, level=int(level or 0), device=device.strip() or None)
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser().absolute()
+
+
+def _recipe(text: str) -> str:
+    path = recipe.find(text)
+    return path.stem if path.parent == recipe.BUILTIN_FOLDER else str(_path(text))
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "recipe": _recipe,
+    "device": str,
+    "backend": lambda text: one_of("backend", text, ("auto", "numpy", "torch")),
+    "duration": quantities.seconds,
+    "hang_timeout": quantities.seconds,
+    "timeout": quantities.seconds,
+    "limits": _path,
+    "expect": _expectations,
+    "on_incomplete": lambda text: one_of("value", text, ("fail", "pass")),
+    "inject": lambda text: tuple(map(_fault, _items(text))),
+    "seed": _whole_number,
+    "out": _path,
+}

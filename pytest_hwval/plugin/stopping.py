@@ -1,0 +1,60 @@
+"""Ctrl-C, SIGTERM and ``--timeout``: the load stops first, then pytest unwinds."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from pytest_hwval.execution import process
+from pytest_hwval.results.outcome import Cause, Finding
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_GRACE_SECONDS = 5.0
+"""A process may get the signal twice, from the terminal and from the controller."""
+
+
+class Stopper:
+    """Turns each of them into one KeyboardInterrupt."""
+
+    def __init__(self, seconds_left: float | None, others: Callable[[], Iterable[int]]) -> None:
+        self.reason: Finding | None = None
+        self.raises = True
+        """Off while the reports are written."""
+        self._others = others
+        self._stopped_at = 0.0
+        self._timed_out = False
+        self._previous: dict[int, Any] = {}
+        self._timer = threading.Timer(seconds_left or 0, self._time_out)
+        self._timer.daemon = True
+        if threading.current_thread() is threading.main_thread():
+            self._previous = {number: signal.signal(number, self._stop) for number in _SIGNALS}
+            if seconds_left:
+                self._timer.start()
+
+    def release(self) -> None:
+        self._timer.cancel()
+        while self._previous:
+            signal.signal(*self._previous.popitem())
+
+    def _time_out(self) -> None:
+        self._timed_out = True
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+    def _stop(self, number: int, _: FrameType | None) -> None:
+        if self.reason and time.monotonic() - self._stopped_at < _GRACE_SECONDS:
+            return
+        self._stopped_at = time.monotonic()
+        process.kill_all()
+        for pid in self._others():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+        if self._timed_out:
+            self.reason = Finding(Cause.TIMEOUT, "the run reached its --timeout")
+        else:
+            self.reason = Finding(Cause.INTERRUPTED, f"{signal.Signals(number).name} arrived")
+        if self.raises:
+            raise KeyboardInterrupt(self.reason.message)

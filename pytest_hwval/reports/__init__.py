@@ -1,0 +1,1 @@
+"""Reports. They read the run record and nothing else."""

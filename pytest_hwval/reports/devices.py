@@ -1,0 +1,82 @@
+"""The inventory, as a table or as JSON."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from pytest_hwval.host.inventory import Inventory
+from pytest_hwval.reports.terminal import plain_table
+from pytest_hwval.reports.text import printable
+from pytest_hwval.results.closing import lost_in_runtime
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import Cause, Finding
+
+_FIELDS = ("id", "kind", "vendor", "model", "partition", "uuid", "pci", "memory_bytes", "driver")
+
+
+@dataclass(frozen=True)
+class Row:
+    device: Device
+    on_bus: bool | None = None
+    """None where there is no bus to look at."""
+    runtime: str = ""
+    problem: Finding | None = None
+    hidden: str = ""
+    """Why it is not for this process."""
+
+    @property
+    def status(self) -> str:
+        return self.problem.cause.value if self.problem else "hidden" if self.hidden else "ready"
+
+    @property
+    def reason(self) -> str:
+        return self.problem.message if self.problem else self.hidden
+
+
+def rows(found: Inventory, runtimes: Mapping[str, str | Finding], cpu: Device) -> list[Row]:
+    on_bus = {card.pci: card for card in found.cards}
+    working = {d.model for d in found.devices if isinstance(runtimes.get(d.id), str)}
+    listed = []
+    for device in found.devices:
+        answer = runtimes.get(device.id, "")
+        runtime, trouble = (answer, None) if isinstance(answer, str) else ("", answer)
+        if trouble and trouble.cause is Cause.NOT_IN_RUNTIME and device.model in working:
+            trouble = lost_in_runtime(device)
+        seen = device.pci in on_bus if on_bus and device.pci else None
+        listed.append(Row(device, seen, runtime, device.problem or trouble))
+    for pci, reason in sorted(found.hidden.items()):
+        vendor = on_bus[pci].vendor if pci in on_bus else ""
+        listed.append(Row(Device(id="", vendor=vendor, pci=pci), pci in on_bus, hidden=reason))
+    return [*listed, Row(cpu)]
+
+
+def as_json(listed: Sequence[Row], notes: Sequence[str]) -> dict[str, Any]:
+    devices = [
+        {name: getattr(row.device, name) for name in (*_FIELDS, "kfd_id", "cores", "threads")}
+        | {name: getattr(row, name) for name in ("on_bus", "runtime", "status", "reason")}
+        for row in listed
+    ]
+    return {"devices": devices, "notes": list(notes)}
+
+
+def print_table(listed: Sequence[Row], notes: Sequence[str], console: Console) -> None:
+    table = plain_table("id", "model", "size", "uuid", "pci", "bus", "driver", "runtime", "status")
+    for row in listed:
+        device = row.device
+        size = f"{device.memory_bytes / 2**30:.0f} GiB" if device.memory_bytes else ""
+        if device.cores:
+            size = f"{device.threads} of {len(device.cores)} cores"
+        model = f"{device.model or device.vendor} {device.partition}".strip()
+        bus = {True: "yes", False: "no", None: ""}[row.on_bus]
+        cells = (device.id, model, size, device.uuid, device.pci, bus, device.driver, row.runtime)
+        table.add_row(*(Text(printable(cell) or "-") for cell in (*cells, row.status)))
+    console.print(table, soft_wrap=False)
+    for row in listed:
+        step = f" {row.problem.next_step}" if row.problem else ""
+        if row.reason:
+            console.print(printable(f"{row.device.id or row.device.pci}: {row.reason}.{step}"))
+    for note in notes:
+        console.print(printable(note))

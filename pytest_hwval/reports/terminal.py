@@ -1,0 +1,145 @@
+"""The table and the verdict at the end of a run."""
+
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from typing import TextIO
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from pytest_hwval.reports.text import drill_notice, explanation, printable
+from pytest_hwval.results.case import CaseResult
+from pytest_hwval.results.measurement import Measurement, figure
+from pytest_hwval.results.outcome import Outcome
+from pytest_hwval.results.run import Run
+
+STYLES = {
+    Outcome.PASSED: "green",
+    Outcome.FAILED: "bold red",
+    Outcome.INCOMPLETE: "bold yellow",
+    Outcome.SKIPPED: "dim",
+}
+_MOST_PASSES_LISTED = 10
+_LOG_WIDTH = 200
+
+
+def console_on(file: TextIO) -> Console:
+    """Prints text as it is: no markup, and no wrapping of commands that users will copy."""
+    width = None if file.isatty() else max(_LOG_WIDTH, shutil.get_terminal_size().columns)
+    return Console(
+        file=file, width=width, markup=False, emoji=False, highlight=False, soft_wrap=True
+    )
+
+
+def plain_table(*headings: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    return table
+
+
+def print_summary(run: Run, console: Console) -> None:
+    order = {device.id: at for at, device in enumerate(run.start.devices)}
+    results = sorted(run.results, key=lambda r: order.get(",".join(r.case.devices), len(order)))
+    table = plain_table("device", "check", "measured", "limit", "outcome")
+    for group in _alike(results):
+        table.add_row(*_row(group))
+    console.print(table, soft_wrap=False)
+    _print_problems(results, run, console)
+    console.print()
+    for note in _notes(results, run):
+        console.print(printable(note))
+    counts = Counter(result.outcome for result in results)
+    tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in Outcome if counts[outcome])
+    blamed = {
+        finding.device: None
+        for result in results
+        for finding in result.findings
+        if finding.device and finding.cause.outcome is run.verdict
+    }
+    where = f" on {', '.join(blamed)}" if blamed else ""
+    drill = " (DRILL)" if run.start.drill else ""
+    verdict = f"Verdict: {run.verdict.upper()}{where}{drill}"
+    console.print(Text.assemble((printable(verdict), STYLES[run.verdict]), f"; {tally}"))
+
+
+def _alike(results: list[CaseResult]) -> Iterator[list[CaseResult]]:
+    """Rows of the table. Cases that would all say the same share one."""
+    groups: dict[Hashable, list[CaseResult]] = defaultdict(list)
+    for result in results:
+        case, finding = result.case, result.finding
+        same = finding and (finding.cause, result.outcome is Outcome.FAILED and finding.message)
+        groups[case.devices, case.suite, case.check, same].append(result)
+    for group in groups.values():
+        listed = group[0].outcome is Outcome.PASSED and len(group) <= _MOST_PASSES_LISTED
+        yield from ([result] for result in group) if listed else [group]
+
+
+def _row(group: list[CaseResult]) -> list[Text]:
+    first = group[0]
+    shown = [m for m in first.measurements if m.finding()] or _headline(first)
+    measured = "\n".join(_value(measurement, first) for measurement in shown)
+    limit = "\n".join(map(_limit, shown))
+    if len(group) > 1 and shown:
+        values = [m.value for r in group for m in r.measurements if m.name == shown[0].name]
+        measured = f"{figure(min(values))} to {figure(max(values))} {shown[0].unit}"
+        limit = "by case" if shown[0].limits else _limit(shown[0])
+    outcome = f"{first.outcome}"
+    if first.finding and first.outcome is not Outcome.SKIPPED:
+        outcome += f": {first.finding.cause}"
+    cells = (",".join(first.case.devices) or "-", _titles(group), measured, limit)
+    return [*(Text(printable(cell)) for cell in cells), Text(outcome, STYLES[first.outcome])]
+
+
+def _headline(result: CaseResult) -> list[Measurement]:
+    """The first measurement, on each device that it was taken on."""
+    return [m for m in result.measurements if m.name == result.measurements[0].name]
+
+
+def _titles(group: list[CaseResult]) -> str:
+    case = group[0].case
+    names = ", ".join(result.case.name for result in group)
+    if len(group) == 1:
+        return case.title
+    return f"{case.suite}.{case.check}" + (
+        f"[{names}]" if len(names) <= 30 else f" ({len(group)} cases)"
+    )
+
+
+def _value(measurement: Measurement, result: CaseResult) -> str:
+    text = str(measurement)
+    if measurement.reference and measurement.reference.value:
+        reference = measurement.reference.value
+        text += f" ({measurement.value / reference:.0%} of {figure(reference)})"
+    several = measurement.device and (measurement.device,) != result.case.devices
+    return f"{measurement.device}: {text}" if several else text
+
+
+def _limit(measurement: Measurement) -> str:
+    return ", ".join(map(str, measurement.limits)) or "not judged"
+
+
+def _print_problems(results: list[CaseResult], run: Run, console: Console) -> None:
+    problems: dict[Hashable, list[CaseResult]] = defaultdict(list)
+    for result in results:
+        if (finding := result.finding) and result.outcome is not Outcome.SKIPPED:
+            problems[finding.device, finding.cause, finding.message].append(result)
+    for first, *others in problems.values():
+        more = f" and {len(others)} more" if others else ""
+        console.print()
+        heading = f"{first.outcome.upper()} {first.case.title}{more}"
+        console.print(printable(heading), style=STYLES[first.outcome])
+        for line in explanation(first, run):
+            console.print(printable("  " + line.replace("\n", "\n    ")))
+
+
+def _notes(results: list[CaseResult], run: Run) -> list[str]:
+    skips = Counter(
+        r.finding.message for r in results if r.finding and r.outcome is Outcome.SKIPPED
+    )
+    notes = [f"Skipped ({count}): {reason}" for reason, count in skips.items()]
+    notes += [f"Note: {note}" for result in results for note in result.notes]
+    notes += [f"Note: {note}" for note in run.notes]
+    return [note for note in dict.fromkeys([*notes, drill_notice(run)]) if note]

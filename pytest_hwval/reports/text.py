@@ -1,0 +1,32 @@
+"""Wording that the reports share."""
+
+import re
+
+from pytest_hwval.results.case import CaseResult
+from pytest_hwval.results.outcome import Outcome
+from pytest_hwval.results.run import Run
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """`text` with what XML forbids, or a terminal would obey, written as escapes."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def drill_notice(run: Run) -> str:
+    faults = ", ".join(run.start.drill)
+    return f"DRILL: faults were injected on request ({faults})." if faults else ""
+
+
+def explanation(result: CaseResult, run: Run) -> list[str]:
+    """The part, the cause, the next step and the command, for a case that did not pass."""
+    finding = result.finding
+    if finding is None or result.outcome is Outcome.SKIPPED:
+        return []
+    parts = [finding.device] if finding.device else result.case.devices
+    lines = [f"part: {', '.join(map(run.describe, parts)) or run.start.node}"]
+    lines += [f"cause: {finding.cause}: {finding.message}"]
+    lines += [f"also: {other}" for other in result.findings if other is not finding]
+    lines += [f"next: {finding.next_step}"]
+    return lines + [f"repeat: {result.case.repeat}"] * bool(result.case.repeat)

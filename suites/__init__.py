@@ -1,0 +1,1 @@
+"""The hardware tests. They are installed as ``pytest_hwval.suites``."""

@@ -1,0 +1,20 @@
+from pathlib import Path
+
+import pytest
+
+from pytest_hwval.plugin.entry import active
+from pytest_hwval.plugin.evidence import Evidence
+
+HWVAL_SUITES_FOLDER = Path(__file__).parent
+
+
+def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
+    """Each test module is a suite, and runs only if the recipe has a section for it."""
+    suite = collection_path.stem.removeprefix("test_")
+    is_suite = collection_path.match("test_*.py")
+    return True if is_suite and suite not in active(config).plan.recipe.suites else None
+
+
+@pytest.fixture
+def evidence(_hwval_case: Evidence) -> Evidence:
+    return _hwval_case
