@@ -22,7 +22,8 @@ class Recorder:
     def __init__(self, plan: Plan, observers: Sequence[Observer] = ()) -> None:
         self.plan, settings = plan, plan.settings
         self._output = OutputFolder(settings.out) if settings.out else None
-        self._observers = [self._output, *observers] if self._output else observers
+        self._observers: list[Observer] = [self._output] if self._output else []
+        self._observers += observers
         self._interrupted = False
         start = RunStarted(
             version=version("pytest-hwval"),
