@@ -1,0 +1,106 @@
+"""torch.cuda on the CPU. Each GPU has a clock of its own, so its speed is free of noise."""
+
+import os
+import sys
+import uuid
+from types import SimpleNamespace
+
+PRODUCT_SECONDS = 0.002
+
+
+def _visible(node):
+    shown = [
+        gpu | {"partition": partition}
+        for gpu in node["runtime"]
+        if gpu["given"] and gpu["in_driver"] and gpu["in_runtime"] and gpu["driver"]
+        for partition in range(gpu["slices"] or 1)
+    ]
+    for variable in ("ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"):
+        if variable in os.environ:
+            shown = [
+                gpu
+                for entry in os.environ[variable].split(",")
+                for index, gpu in enumerate(shown)
+                if entry in (str(index), gpu["uuid"])
+            ]
+    return shown
+
+
+def _properties(gpu):
+    name = gpu["uuid"].removeprefix("GPU-")
+    return SimpleNamespace(
+        uuid=uuid.UUID(bytes=name.encode()) if gpu["vendor"] == "amd" else name,
+        pci_domain_id=0,
+        pci_bus_id=gpu["bus"],
+        pci_device_id=0,
+        gcnArchName="gfx942:sramecc+:xnack-",
+    )
+
+
+def _on_the_cpu(torch):
+    def moved(factory):
+        def make(*args, device=None, **kwargs):
+            ours = sys._getframe(1).f_globals["__name__"].startswith("pytest_hwval")
+            if ours and device is None:
+                raise RuntimeError("a tensor was left on the host")
+            return factory(*args, **kwargs)
+
+        return make
+
+    for name in ("empty", "ones", "zeros", "arange", "asarray"):
+        setattr(torch, name, moved(getattr(torch, name)))
+
+    class Generator(torch.Generator):
+        def __new__(cls, device):
+            return super().__new__(cls)
+
+    torch.Generator = Generator
+
+
+def install(torch, node):
+    shown, state = _visible(node), SimpleNamespace(gpu=None, clock=0.0, products=0)
+    setattr(torch.version, "hip" if node["runtime"][0]["vendor"] == "amd" else "cuda", "7.0")
+
+    def init():
+        if not shown:
+            raise RuntimeError("No CUDA GPUs are available")
+
+    def on_gpu(multiply):
+        def product(*args, **kwargs):
+            out = multiply(*args, **kwargs)
+            fault = state.gpu["fault"] if state.gpu["partition"] == 0 else ""
+            state.clock += PRODUCT_SECONDS * (1.5 if fault == "slow" else 1)
+            state.products += 1
+            if fault == "flip" and state.products % 37 == 0:
+                out.view(torch.int16)[3, 4] ^= 1
+            return out
+
+        return product
+
+    class Event:
+        def __init__(self, enable_timing):
+            self.time = None
+
+        def record(self):
+            self.time = state.clock
+
+        def synchronize(self):
+            assert self.time is not None
+
+        def elapsed_time(self, end):
+            return 1000 * (end.time - self.time)
+
+    vars(torch.cuda).update(
+        init=init,
+        device_count=lambda: len(shown),
+        get_device_properties=lambda at: _properties(shown[getattr(at, "index", at)]),
+        get_device_capability=lambda device: (9, 0),
+        set_device=lambda device: setattr(state, "gpu", shown[device.index]),
+        mem_get_info=lambda device: (79 << 30, 80 << 30),
+        synchronize=lambda device: None,
+        empty_cache=lambda: None,
+        Event=Event,
+    )
+    for name in ("mm", "_scaled_mm", "_int_mm"):
+        setattr(torch, name, on_gpu(getattr(torch, name)))
+    _on_the_cpu(torch)

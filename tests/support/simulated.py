@@ -1,0 +1,156 @@
+"""A GPU node, simulated at the lowest edge: files in sysfs, NVML calls and torch.cuda calls."""
+
+import json
+import random
+import uuid
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from pytest_hwval.host.machine import ROOT_VARIABLE, Machine
+
+DRIVERS = Path(__file__).with_name("drivers")
+SMALL_RECIPE = """
+gemm:
+  duration: 0.1
+  cases:
+    - {type: fp32, shape: 64}
+    - {type: bf16, shape: 64}
+    - {type: fp8, shape: 64}
+"""
+
+
+@dataclass
+class Gpu:
+    vendor: str
+    bus: int
+    unique_id: int
+    product: int
+    model: str = "NVIDIA H100 80GB HBM3"
+    pci_class: int = 0x030200
+    driver: str = ""
+    given: bool = True
+    """Whether this container may open it."""
+    in_driver: bool = True
+    in_runtime: bool = True
+    pids: list = field(default_factory=list)
+    utilization: int = 0
+    used_bytes: int = 0
+    power_cap: int = 700
+    slices: int | None = None
+    """MIG instances or AMD partitions."""
+    gfx: int = 90402
+    fault: str = ""
+    """flip, or slow."""
+
+    @property
+    def pci(self):
+        return f"0000:{self.bus:02x}:00.0"
+
+    @property
+    def uuid(self):
+        if self.vendor == "amd":
+            return f"GPU-{self.unique_id:016x}"
+        return f"GPU-{uuid.UUID(int=self.unique_id << 64 | self.unique_id)}"
+
+    def kfd_id(self, partition=0):
+        return 40000 + 10 * self.bus + partition
+
+
+class Node:
+    """Change `gpus`, which are in PCI order, then call `environment` or `machine`."""
+
+    def __init__(self, folder, vendor, count):
+        self.root = folder / "root"
+        self._random = random.Random(count)
+        self.gpus = []
+        self.nvml_error = 0
+        self.nvml_hangs = False
+        for _ in range(count):
+            self.add(vendor)
+
+    def add(self, vendor, **facts):
+        product, driver = {"nvidia": (0x2330, "nvidia"), "amd": (0x74A1, "amdgpu")}[vendor]
+        bus, unique_id = 0x10 + 8 * len(self.gpus), self._random.getrandbits(63)
+        self.gpus.append(
+            Gpu(vendor, bus, unique_id, **{"product": product, "driver": driver} | facts)
+        )
+        return self.gpus[-1]
+
+    def environment(self):
+        """Variables that put a process, and all that it starts, on this node."""
+        self._write("proc/cpuinfo", "model name\t: Simulated CPU")
+        in_driver_order = self._random.sample(self.gpus, len(self.gpus))
+        for minor, gpu in enumerate(in_driver_order):
+            self._plug_in(gpu, minor)
+        facts = {gpu.pci: asdict(gpu) | {"pci": gpu.pci, "uuid": gpu.uuid} for gpu in self.gpus}
+        description = {
+            "driver": [facts[gpu.pci] for gpu in in_driver_order],
+            "runtime": self._random.sample(list(facts.values()), len(facts)),
+            "nvml_error": self.nvml_error,
+            "nvml_hangs": self.nvml_hangs,
+        }
+        self._write("node.json", json.dumps(description))
+        return {ROOT_VARIABLE: str(self.root), "PYTHONPATH": str(DRIVERS)}
+
+    def machine(self, monkeypatch, **variables):
+        """The same for this process, as far as NVML and sysfs go."""
+        import pynvml
+
+        from tests.support.drivers import simulated_nvml
+
+        self.environment()
+        description = json.loads((self.root / "node.json").read_text())
+        for name, function in simulated_nvml.functions(pynvml, description).items():
+            monkeypatch.setattr(pynvml, name, function)
+        return Machine(self.root, variables)
+
+    def _write(self, name, text=""):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+
+    def _plug_in(self, gpu, minor):
+        card = f"sys/bus/pci/devices/{gpu.pci}"
+        self._write(f"{card}/vendor", {"nvidia": "0x10de", "amd": "0x1002"}[gpu.vendor])
+        self._write(f"{card}/device", hex(gpu.product))
+        self._write(f"{card}/class", f"{gpu.pci_class:#08x}")
+        (self.root / card / "driver").unlink(missing_ok=True)
+        if gpu.driver:
+            (self.root / card / "driver").symlink_to(f"../../drivers/{gpu.driver}")
+        if gpu.driver == "nvidia":
+            information = f"GPU UUID: \t {gpu.uuid}\nDevice Minor: \t {minor}\nGPU Excluded:\t No"
+            self._write(f"proc/driver/nvidia/gpus/{gpu.pci}/information", information)
+            if gpu.given:
+                self._write(f"dev/nvidia{minor}")
+        if gpu.driver == "amdgpu":
+            self._plug_in_amd(gpu, card, minor)
+
+    def _plug_in_amd(self, gpu, card, minor):
+        kfd = "sys/class/kfd/kfd"
+        self._write("dev/kfd")
+        self._write(f"{kfd}/topology/nodes/0/gpu_id", 0)
+        self._write(f"{card}/unique_id", f"{gpu.unique_id:016x}")
+        self._write(f"{card}/current_compute_partition", "CPX" if gpu.slices else "SPX")
+        self._write(f"{card}/current_memory_partition", "NPS1")
+        self._write(f"{card}/drm/renderD{128 + 8 * minor}/dev")
+        for partition in range(gpu.slices or 1):
+            render, node = 128 + 8 * minor + partition, 1 + 8 * minor + partition
+            if gpu.given:
+                self._write(f"dev/dri/renderD{render}")
+            if not gpu.in_driver:
+                continue
+            properties = {
+                "gfx_target_version": gpu.gfx,
+                "device_id": gpu.product,
+                "location_id": gpu.bus << 8 | partition,
+                "drm_render_minor": render,
+                "unique_id": gpu.unique_id,
+            }
+            folder = f"{kfd}/topology/nodes/{node}"
+            self._write(f"{folder}/gpu_id", gpu.kfd_id(partition))
+            self._write(
+                f"{folder}/properties", "\n".join(f"{k} {v}" for k, v in properties.items())
+            )
+            self._write(f"{folder}/mem_banks/0/properties", f"size_in_bytes {192 << 30}")
+        for pid in gpu.pids:
+            self._write(f"{kfd}/proc/{pid}/vram_{gpu.kfd_id()}", 8 << 30)
