@@ -6,6 +6,7 @@ import gc
 import io
 import os
 import pickle
+import pkgutil
 import signal
 import sys
 import time
@@ -75,6 +76,11 @@ class Channel:
 
         class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             def reducer_override(self, obj: object) -> Any:
+                # What pytest.skip() and pytest.fail() raise claims to be built in, and is not.
+                if isinstance(obj, type) and obj.__module__ == "builtins":
+                    outcomes = sys.modules.get("_pytest.outcomes")
+                    if getattr(outcomes, obj.__name__, None) is obj:
+                        return pkgutil.resolve_name, (f"_pytest.outcomes:{obj.__name__}",)
                 moved = portable(obj)
                 if moved is obj:
                     return super().reducer_override(obj)

@@ -8,25 +8,27 @@ from typing import Any, cast
 from pytest_hwval.execution.child import Channel
 from pytest_hwval.results.device import Device
 from pytest_hwval.results.outcome import Cause, Finding, FindingError
-from pytest_hwval.workloads.backends.base import Backend
+from pytest_hwval.workloads.backends.base import Backend, Heartbeat
 from pytest_hwval.workloads.backends.faults import Fault, FaultyBackend
 
 _OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "_STATUS_ALLOC_FAILED", "bad_alloc")
 
 
-def open_backend(
-    device: Device, name: str, faults: Sequence[Fault], seed: int, channel: Channel
-) -> str:
-    backend: Backend
+def make_backend(device: Device, name: str, heartbeat: Heartbeat) -> Backend:
     if name == "numpy":
         from pytest_hwval.workloads.backends.numpy_backend import NumpyBackend
 
-        backend = NumpyBackend(channel.heartbeat)
-    else:
-        _require_torch(device)
-        from pytest_hwval.workloads.backends.torch_backend import TorchBackend
+        return NumpyBackend(heartbeat)
+    _require_torch(device)
+    from pytest_hwval.workloads.backends.torch_backend import TorchBackend
 
-        backend = TorchBackend(device, channel.heartbeat)
+    return TorchBackend(device, heartbeat)
+
+
+def open_backend(
+    device: Device, name: str, faults: Sequence[Fault], seed: int, channel: Channel
+) -> str:
+    backend = make_backend(device, name, channel.heartbeat)
     channel.state = cast(Backend, FaultyBackend(backend, faults, seed)) if faults else backend
     channel.portable, channel.tidy = backend.portable, backend.release_memory
     return backend.runtime

@@ -17,7 +17,7 @@ from pytest_hwval.reports import junit
 from pytest_hwval.results import record
 from pytest_hwval.results.case import SHORT_CASE_SECONDS, Case
 from pytest_hwval.results.device import Device
-from pytest_hwval.results.outcome import Cause, FindingError, Outcome
+from pytest_hwval.results.outcome import Cause, Finding, FindingError, Outcome
 from pytest_hwval.results.run import CaseFinished
 
 RESULT_ATTRIBUTE = "hwval_result"
@@ -29,7 +29,7 @@ class Runner:
         self._plan, self._planned = plan, planned
         self._workers = {d.id: Worker(plan.worker_spec(d, run_folder)) for d in plan.devices}
         self._evidence: dict[str, Evidence] = {}
-        self._reported = 0
+        self._reported: set[Finding] = set()
 
     def knows(self, item: pytest.Item) -> bool:
         return item.nodeid in self._planned
@@ -37,7 +37,7 @@ class Runner:
     def evidence(self, item: pytest.Item) -> Evidence:
         if item.nodeid not in self._evidence:
             self._evidence[item.nodeid] = Evidence(self._planned[item.nodeid], self._plan)
-            self._reported = 0
+            self._reported = set()
         return self._evidence[item.nodeid]
 
     @contextmanager
@@ -85,7 +85,7 @@ class Runner:
         elif report.failed:
             evidence.add_error(error or AssertionError(report.longreprtext))
         findings = evidence.findings
-        new, self._reported = findings[self._reported :], len(findings)
+        new, self._reported = set(findings) - self._reported, set(findings)
         against = any(finding.cause.outcome is not Outcome.SKIPPED for finding in new)
         if against and (not report.failed or isinstance(error, FindingError)):
             report.outcome, report.longrepr = "failed", "\n".join(map(str, findings))

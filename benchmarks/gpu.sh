@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Everything that needs a GPU. Run it where pytest-hwval and a GPU build of torch are installed.
+# usage: benchmarks/gpu.sh [FOLDER for the run records]
+set -uo pipefail
+out=$(realpath -m "${1:-out}")
+cd "$(dirname "$0")"
+python=${PYTHON:-python3}
+failed=0
+
+step() {
+  local began=$SECONDS
+  printf '\n== %s\n' "${*:2}"
+  "$@" || { echo "== exit $?"; failed=1; }
+  echo "== $((SECONDS - began)) s"
+}
+hwval() { step "$python" -m pytest_hwval.cli "$@"; }
+
+hwval inventory
+hwval run --device gpu --out "$out/quick"
+hwval run layouts.yaml --device gpu --out "$out/layouts"
+step "$python" drills.py --device gpu -k 'gemm and bf16'
+step "$python" gemm.py --device gpu --duration 1 --pairs 3 --shapes auto \
+  --types fp64 fp32 tf32 fp16 bf16 fp8 int8
+step "$python" gemm.py --device gpu --duration 0.5 --pairs 3 --shapes 2048 --types fp32 bf16
+exit $failed

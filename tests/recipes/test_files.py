@@ -1,0 +1,136 @@
+from contextlib import suppress
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_hwval.recipes import document, quantities, recipe
+from pytest_hwval.recipes.limits import LimitsFile
+from pytest_hwval.recipes.recipe import Recipe
+from pytest_hwval.results.outcome import InputError
+
+CLEAN = """gemm:
+  cpu_budget: 90
+  cases:
+    - type: bf16
+      shape: 64x32x128
+      transpose: TN
+"""
+
+
+def parse(text, model=Recipe):
+    return document.parse(text if isinstance(text, bytes) else text.encode(), "f.yaml", model)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "  \n\n"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.upper(),
+        CLEAN.lower().replace("cpu_budget: 90", "cpu-budget: 1m 30s"),
+        CLEAN.replace("64x32x128", "[64, 32, 128]"),
+    ],
+)
+def test_a_file_means_the_same_however_it_was_saved(saved):
+    assert parse(saved) == parse(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            CLEAN.replace("shape", "shpe"),
+            "f.yaml:5: gemm.cases[0]: unknown key 'shpe'; did you mean 'shape'?",
+        ),
+        (CLEAN.replace("bf16", "bf61"), "f.yaml:4: gemm.cases[0].type: unknown type 'bf61'"),
+        (CLEAN.replace("90", "1:30"), "f.yaml:2: gemm.cpu_budget: '1:30' is not a duration"),
+        (CLEAN.replace("x128", ""), "is not a shape"),
+        (CLEAN.replace("128", "99999"), "from 32 to 65536"),
+        (CLEAN.replace("bf16", "fp8"), "fp8 needs the transpose NT"),
+        (CLEAN + "  Cases: []\n", "f.yaml:7: the key 'cases' is given twice"),
+        (CLEAN + "  duration: 3\n", "not both"),
+        (CLEAN + "version: 2\n", "unknown format version '2'"),
+        (CLEAN.replace("  cpu", "\tcpu"), "f.yaml:2:"),
+        ("gemm: {cases: [fp32, FP32]}", "fp32 is listed twice"),
+        ("description: nothing", "at least one suite"),
+        ("- gemm", "expected `key: value` lines"),
+        ("# only this", "empty"),
+        (b"gemm: \xff", "not UTF-8"),
+        ("[" * 5000, "more than 20 levels"),
+        ("&a [*a]", "more than 20 levels"),
+        ("#" * 2**20 + "\n", "larger than the limit"),
+    ],
+    ids=lambda value: repr(value[-20:]),
+)
+def test_a_mistake_is_named_with_its_place(text, message):
+    with pytest.raises(InputError) as error:
+        parse(text)
+    assert message in str(error.value)
+
+
+def test_aliases_cannot_blow_a_small_file_up():
+    text = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
+    with pytest.raises(InputError, match="values"):
+        parse(text)
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("{measure: gemm.thruput, min: 1}", "did you mean 'gemm.throughput'?"),
+        ("{measure: gem.throughput, min: 1}", "did you mean 'gemm.throughput'?"),
+        ("{measure: gemm.throughput, min: 1, unit: GFLOP/s}", "is measured in TFLOP/s"),
+        ("{measure: x}", "needs min, max"),
+        ("{measure: x, min: 2, max: 1}", "nothing could pass"),
+        ("{measure: x, min: nan}", "finite"),
+        ("{measure: x, min: '1,5'}", "'1,5'"),
+        ("{measure: x, min_of_peers: 85}", "write 85% or 0.85"),
+    ],
+)
+def test_a_limit_that_could_not_work_is_refused(rule, message):
+    with pytest.raises(InputError) as error:
+        parse(f"limits: [{rule}]", LimitsFile)
+    assert message in str(error.value)
+
+
+WORDS = "gemm cases type shape transpose duration budget fp32 64 1s NT limits measure min << ~"
+_words = st.sampled_from(WORDS.split())
+_trees = st.recursive(
+    _words, lambda tree: st.lists(tree) | st.dictionaries(_words, tree), max_leaves=12
+)
+
+
+@given(st.binary() | _trees.map(yaml.safe_dump), st.sampled_from([Recipe, LimitsFile]))
+def test_any_file_loads_or_gives_an_input_error(content, model):
+    with suppress(InputError):
+        assert isinstance(parse(content, model), model)
+
+
+@given(st.integers(0, 99), st.integers(0, 59), st.integers(1, 59), st.sampled_from(["", " "]))
+def test_durations_add_up(hours, minutes, seconds, gap):
+    text = f"{hours}{gap}h{gap}{minutes}MIN{gap}{seconds}s"
+    assert quantities.seconds(text) == 3600 * hours + 60 * minutes + seconds
+
+
+@given(st.text() | st.floats().map(str))
+def test_a_duration_is_positive_and_finite_or_refused(text):
+    with suppress(ValueError):
+        assert 0 < quantities.seconds(text) <= quantities.LONGEST_SECONDS
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+def test_standard_takes_about_five_minutes_on_either_backend(backend):
+    section = recipe.load("standard").gemm
+    cases = [
+        section.case(e, seed=0, duration=None, on_cpu=True, backend=backend) for e in section.cases
+    ]
+    assert 240 <= sum(c.duration for c in cases if c.type.in_numpy or backend == "torch") <= 300
+
+
+@pytest.mark.parametrize("original", [*map(recipe.load, recipe.BUILTIN), parse(CLEAN)])
+def test_a_printed_recipe_loads_again(original):
+    assert parse(recipe.dump(original)) == original

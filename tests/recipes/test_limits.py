@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import pytest
+
+from pytest_hwval.recipes.limits import Limits
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.measurement import Measurement
+
+MI300X = Device(id="gpu0", model="AMD Instinct MI300X", uuid="GPU-abc")
+
+
+def judged(limits, value, case="bf16", device=MI300X):
+    return limits.apply(Measurement("gemm.throughput", value, "TFLOP/s", device.id), case, device)
+
+
+def test_a_built_in_figure_fails_only_a_gross_shortfall():
+    limits = Limits.load(None)
+    assert judged(limits, 300).reference.value == 552
+    assert judged(limits, 300).finding() is None
+    assert "RVS gst_single.conf" in judged(limits, 200).finding().message
+
+
+@pytest.mark.parametrize(
+    ("case", "change"),
+    [
+        ("bf16", {"partition": "CPX NPS4"}),
+        ("bf16", {"model": "AMD Instinct MI999"}),
+        ("bf16", {"kind": "cpu"}),
+        ("bf16", {"power_capped": True}),
+        ("bf16-64x64x64", {}),
+    ],
+)
+def test_no_built_in_limit_where_its_figure_does_not_hold(case, change):
+    assert judged(Limits.load(None), 1, case, replace(MI300X, **change)).limits == ()
+
+
+def test_every_built_in_figure_has_a_source_and_a_likely_size():
+    figures = [rule for rule in Limits.load(None).builtin if rule.reference]
+    assert all(rule.source and rule.model and 10 < rule.reference < 5000 for rule in figures)
+
+
+def test_the_most_specific_rule_of_the_users_decides(tmp_path):
+    (tmp_path / "site.yaml").write_text(
+        """
+limits:
+  - {measure: gemm.throughput, case: BF16, model: "*mi300*", min: 3}
+  - {measure: gemm.throughput, device: gpu-ABC, case: fp8, min: 4, source: rack 7}
+  - {measure: gemm.throughput, case: bf16, min: 2}
+  - {measure: GEMM.Throughput, min: 1, max: 9000, min_of_peers: 0%}
+"""
+    )
+    limits = Limits.load(tmp_path / "site.yaml")
+    floors = {case: judged(limits, 5, case).limits[0] for case in ("fp64", "bf16-64x64x64", "fp8")}
+    assert [(limit.min, limit.source) for limit in floors.values()] == [
+        (1, "site.yaml"),
+        (3, "site.yaml"),
+        (4, "rack 7"),
+    ]
+    assert judged(limits, 5).finding() is None, "the user's floor replaces the built-in one"
+    assert judged(limits, 9001).finding().cause == "out-of-limit"
+    assert not judged(limits, 5).min_of_peers

@@ -1,0 +1,49 @@
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_hwval.results import record
+from pytest_hwval.results.case import Case, CaseResult
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.measurement import Measurement
+from pytest_hwval.results.outcome import InputError, Outcome
+from pytest_hwval.results.run import CaseFinished, CasesPlanned, RunFinished
+from tests.support.results import run_of
+
+CASES = tuple(Case(name, "gemm", "stress", name, ("gpu0",)) for name in "ab")
+
+
+@given(st.text(st.characters()), st.floats())
+def test_any_text_and_number_survive_as_strict_json(text, value):
+    line = record.encode(
+        CaseFinished(result=CaseResult(CASES[0], measurements=(Measurement(text, value, ""),)))
+    )
+    json.loads(line, parse_constant=pytest.fail)
+    (back,) = record.decode(line).result.measurements
+    assert back.name == text
+    assert back.value == value or (math.isnan(back.value) and math.isnan(value))
+
+
+def test_a_record_cut_anywhere_is_never_a_pass(tmp_path):
+    path = tmp_path / "run.jsonl"
+    results = [CaseFinished(result=CaseResult(case)) for case in CASES]
+    start = run_of([Device(id="gpu0")], []).start
+    for event in (start, CasesPlanned(cases=CASES), *results, RunFinished(verdict=Outcome.PASSED)):
+        record.append(path, event)
+    assert (record.read(path).verdict, record.read(path).start) == ("passed", start)
+    whole = path.read_bytes()
+    for length in range(whole.index(b"\n"), len(whole) - 1, 7):
+        path.write_bytes(whole[:length])
+        assert record.read(path).verdict == "incomplete"
+
+
+@pytest.mark.parametrize(
+    "content", ["", "junk", "[]", record.encode(run_of([], [], format=99).start)]
+)
+def test_what_is_no_record_of_ours_is_refused(tmp_path, content):
+    (tmp_path / "run.jsonl").write_text(content)
+    with pytest.raises(InputError, match="not a run record"):
+        record.read(tmp_path / "run.jsonl")
