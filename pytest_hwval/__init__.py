@@ -7,15 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pytest_hwval.plugin.budget import MemoryBudget
     from pytest_hwval.plugin.handles import Gpu, Gpus, Measure
     from pytest_hwval.results.device import Device
 
-__all__ = ["Device", "Gpu", "Gpus", "Measure"]
+__all__ = ["Device", "Gpu", "Gpus", "Measure", "MemoryBudget"]
 
 
 def __getattr__(name: str) -> object:
     # Lazy, because every pytest run in this environment imports the package.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "results.device" if name == "Device" else "plugin.handles"
+    module = {"Device": "results.device", "MemoryBudget": "plugin.budget"}.get(
+        name, "plugin.handles"
+    )
     return getattr(import_module(f"{__name__}.{module}"), name)

@@ -15,6 +15,15 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
     return True if is_suite and suite not in active(config).plan.recipe.suites else None
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Suites run in the recipe's order. GEMM is first, while the devices are still in step."""
+    order = [
+        HWVAL_SUITES_FOLDER / f"test_{suite}.py" for suite in active(config).plan.recipe.suites
+    ]
+    items.sort(key=lambda item: order.index(item.path) if item.path in order else len(order))
+
+
 @pytest.fixture
 def evidence(_hwval_case: Evidence) -> Evidence:
     return _hwval_case

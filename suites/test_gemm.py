@@ -1,7 +1,10 @@
 """Matrix products under sustained load: are they right, and do they stay fast?"""
 
+from dataclasses import replace
+
 import pytest
 
+from pytest_hwval.plugin.budget import MemoryBudget
 from pytest_hwval.plugin.entry import active
 from pytest_hwval.plugin.evidence import Evidence
 from pytest_hwval.plugin.handles import Gpu, Measure
@@ -9,6 +12,7 @@ from pytest_hwval.recipes.gemm import GemmEntry
 from pytest_hwval.results.measurement import Series
 from pytest_hwval.results.outcome import Cause
 from pytest_hwval.workloads.backends.base import UnsupportedError
+from pytest_hwval.workloads.gemm.sizing import peak_bytes
 from pytest_hwval.workloads.gemm.spec import GemmCase
 from pytest_hwval.workloads.gemm.stress import stress
 
@@ -20,16 +24,23 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.fixture
-def gemm_case(entry: GemmEntry, gpu: Gpu, evidence: Evidence) -> GemmCase:
-    plan = evidence.plan
+def gemm_case(
+    entry: GemmEntry, gpu: Gpu, memory_budget: MemoryBudget, evidence: Evidence
+) -> GemmCase:
+    """The recipe's entry, sized to the memory there is, with that memory reserved."""
+    plan, on_cpu = evidence.plan, gpu.device.torch_device == "cpu"
     assert plan.recipe.gemm
-    return plan.recipe.gemm.case(
+    case = plan.recipe.gemm.case(
         entry,
         seed=plan.settings.seed,
         duration=plan.settings.duration,
-        on_cpu=gpu.device.kind == "cpu",
+        on_cpu=on_cpu,
         backend=plan.backend(gpu.device),
     )
+    case = replace(case, most_bytes=memory_budget.device)
+    evidence.asked_for = True  # a node must not pass with its load skipped for lack of memory
+    memory_budget.require(device=peak_bytes(case, on_cpu=on_cpu))
+    return case
 
 
 def test_stress(

@@ -16,7 +16,7 @@ def inventory(
     """
     from pytest_hwval.execution import queries
     from pytest_hwval.execution.worker import LEAST_START_SECONDS
-    from pytest_hwval.host import cpu
+    from pytest_hwval.host import cpu, memory
     from pytest_hwval.host.machine import Machine
     from pytest_hwval.plugin.recorder import EXIT_CODES
     from pytest_hwval.reports import devices, terminal
@@ -27,6 +27,7 @@ def inventory(
     except FindingError as error:
         print(f"hwval: {error.finding}", file=sys.stderr)
         raise typer.Exit(EXIT_CODES[error.finding.cause.outcome]) from None
+    found.notes += memory.risks(Machine.current(), found.devices)
     runtimes = queries.ask_runtime(found.devices, LEAST_START_SECONDS)
     rows = devices.rows(found, runtimes, cpu.slices(Machine.current(), 1)[0])
     if as_json:

@@ -79,8 +79,9 @@ class Channel:
                 # What pytest.skip() and pytest.fail() raise claims to be built in, and is not.
                 if isinstance(obj, type) and obj.__module__ == "builtins":
                     outcomes = sys.modules.get("_pytest.outcomes")
-                    if getattr(outcomes, obj.__name__, None) is obj:
-                        return pkgutil.resolve_name, (f"_pytest.outcomes:{obj.__name__}",)
+                    name = obj.__name__
+                    if getattr(outcomes, name, None) is obj:
+                        return pkgutil.resolve_name, (f"_pytest.outcomes:{name}",)
                 moved = portable(obj)
                 if moved is obj:
                     return super().reducer_override(obj)

@@ -55,6 +55,12 @@ def run_on_backend(function: Callable[..., Any], args: tuple[Any, ...], channel:
     return result
 
 
+def free_bytes(channel: Channel) -> int | None:
+    """Not through `run_on_backend`, so that planted faults strike the workload and not this."""
+    backend: Backend = channel.state
+    return backend.free_bytes()
+
+
 def locate_in_runtime(device: Device, _: Channel) -> str:
     _require_torch(device)
     from pytest_hwval.workloads.backends import torch_devices

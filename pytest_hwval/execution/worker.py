@@ -70,10 +70,10 @@ class Worker:
         self._process.begin(job, self.spec.hang_timeout)
         return self._process
 
-    def await_open(self) -> None:
+    def await_open(self) -> Process:
         process = self.start()
         if self._opened:
-            return
+            return process
         supervise([process])
         try:
             self.runtime, self._opened = self.result(), True
@@ -85,6 +85,7 @@ class Worker:
             # Opening it again would take as long, and end the same way.
             self._refusal = error.finding if isinstance(error, FindingError) else finding
             raise FindingError(self._refusal) from None
+        return process
 
     def result(self, *, left_waiting: bool = False) -> Any:
         """What the last job returned. Raises what it raised, or FindingError.

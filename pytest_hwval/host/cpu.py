@@ -11,6 +11,8 @@ from pytest_hwval.results.device import Device
 from pytest_hwval.results.outcome import InputError
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# Threads that spin while they wait make small operations crawl on a busy machine.
+_THREAD_POLICY = {"OMP_DYNAMIC": "false", "MKL_DYNAMIC": "false", "OMP_WAIT_POLICY": "passive"}
 
 
 def slices(machine: Machine, count: int, allowed: Collection[int] = ()) -> list[Device]:
@@ -31,7 +33,7 @@ def slices(machine: Machine, count: int, allowed: Collection[int] = ()) -> list[
                 kind="cpu",
                 model=model[1] if model else platform.machine(),
                 torch_device="cpu",
-                environment=fixed | {"OMP_DYNAMIC": "false", "MKL_DYNAMIC": "false"},
+                environment=fixed | _THREAD_POLICY,
                 cores=tuple(sorted(own)),
                 threads=threads,
             )

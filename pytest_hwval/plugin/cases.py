@@ -41,6 +41,16 @@ def collect(session: pytest.Session, plan: Plan) -> Collected:
     return Collected(cases, frozenset(exclusive), uses_devices)
 
 
+def is_named(item: pytest.Item) -> bool:
+    """Whether the command line names this very test, and not only its file or class."""
+    paths = [argument.partition("::") for argument in item.config.args if "::" in argument]
+    own = item.nodeid.partition("::")[2]
+    return any(
+        name in (own, own.partition("[")[0]) and Path(path).name == item.path.name
+        for path, _, name in paths
+    )
+
+
 def wanted_count(item: pytest.Item) -> int | None:
     marker = item.get_closest_marker("hwval_gpus")
     if marker is None:
@@ -71,7 +81,7 @@ def _case(
     for device in _own_device(item):
         name = name.removesuffix(device.id).removesuffix("-")
     if item.path.parent == suites:
-        repeat = commands.hwval(suite, name or check)
+        repeat = commands.fft(name) if suite == "fft" else commands.hwval(suite, name or check)
     else:
         path = os.path.relpath(item.path, item.config.invocation_params.dir)
         repeat = commands.pytest("::".join([path, *classes, item.originalname]))

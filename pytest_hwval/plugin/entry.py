@@ -17,6 +17,7 @@ from pytest_hwval.plugin.options import OPTIONS
 
 if TYPE_CHECKING:
     from pytest_hwval.plugin.activation import Activation
+    from pytest_hwval.plugin.budget import MemoryBudget
     from pytest_hwval.plugin.evidence import Evidence
     from pytest_hwval.plugin.handles import Gpu, Gpus, Measure
     from pytest_hwval.plugin.runner import Runner
@@ -167,6 +168,22 @@ def gpu(_hwval_device: Gpu) -> Gpu:
 def gpus(_hwval_devices: Gpus) -> Gpus:
     """All selected devices at once. ``gpus.run(fn, *args)`` gives results by device id."""
     return _hwval_devices
+
+
+@pytest.fixture
+def memory_budget(request: pytest.FixtureRequest, _hwval_case: Evidence) -> Iterator[MemoryBudget]:
+    """What may be allocated now. ``memory_budget.require(host=, device=)`` reserves bytes."""
+    from pytest_hwval.plugin.budget import MemoryBudget
+
+    # Devices are leased first: a test that held memory while it waited for one could deadlock.
+    names = [name for name in (DEVICE_FIXTURE, DEVICES_FIXTURE) if name in request.fixturenames]
+    budget = (
+        request.getfixturevalue(names[0])._budget()
+        if names
+        else MemoryBudget(_hwval_case, (), dict)
+    )
+    yield budget
+    budget._close()
 
 
 @pytest.fixture

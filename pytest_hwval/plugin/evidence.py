@@ -21,6 +21,8 @@ class Evidence:
         self.series: list[Series] = []
         self.facts: dict[str, str] = {}
         self.notes: list[str] = []
+        self.asked_for = False
+        """Asked for by name, so that not running it is incomplete and no mere skip."""
         self._findings: list[Finding] = []
         self._began = time.monotonic()
         self._worker_errors: tuple[BaseException | None, list[Finding]] = (None, [])

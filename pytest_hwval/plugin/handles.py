@@ -1,11 +1,13 @@
 """What the ``gpu``, ``gpus`` and ``measure`` fixtures give to a test."""
 
 import math
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, TypeVar
 
-from pytest_hwval.execution import worker
+from pytest_hwval.execution import jobs, worker
+from pytest_hwval.plugin.budget import MemoryBudget
 from pytest_hwval.plugin.evidence import Evidence
 from pytest_hwval.results.device import Device
 from pytest_hwval.results.measurement import Limit, Measurement
@@ -21,7 +23,15 @@ class _Leased:
 
     def _run(self, function: Callable[..., T], args: tuple[Any, ...]) -> dict[str, T]:
         __tracebackhide__ = True
-        results, errors = worker.run(self._workers, worker.pack(function, args, self._local))
+        return self._send(worker.pack(function, args, self._local))
+
+    def _budget(self) -> MemoryBudget:
+        job = pickle.dumps(jobs.free_bytes)
+        return MemoryBudget(self._evidence, self._workers, lambda: self._send(job))
+
+    def _send(self, job: bytes) -> dict[str, Any]:
+        __tracebackhide__ = True
+        results, errors = worker.run(self._workers, job)
         if opened := [each.runtime for each in self._workers if each.runtime]:
             self._evidence.facts["runtime"] = opened[0]
         if errors:

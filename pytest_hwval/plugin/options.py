@@ -28,6 +28,7 @@ OPTIONS = (
         "crash or hang.",
         repeatable=True,
     ),
+    Option("fft-case", "TOKEN", "Run only this FFT, named as in a rocFFT log.", repeatable=True),
     Option("seed", "N", "The seed of all test data. Default: a new one for each run."),
     Option("out", "DIR", "Write run.jsonl and junit.xml into this folder."),
 )

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from pytest_hwval.execution import locks, queries
 from pytest_hwval.execution.worker import WorkerSpec
-from pytest_hwval.host import cpu, selection
+from pytest_hwval.host import cpu, memory, selection
 from pytest_hwval.host.inventory import Inventory
 from pytest_hwval.host.machine import Machine
 from pytest_hwval.plugin.settings import Settings
 from pytest_hwval.recipes import recipe
+from pytest_hwval.recipes.fft import FftSection
 from pytest_hwval.recipes.limits import Limits
 from pytest_hwval.reports import folder
 from pytest_hwval.results.device import Device
@@ -53,7 +54,10 @@ def read_files(settings: Settings) -> Plan:
     except OSError as error:
         advice = f"set {locks.FOLDER_VARIABLE} to a folder that can be written"
         raise InputError(f"{locks.folder()}: {error.strerror}; {advice}") from None
-    return Plan(settings, recipe.load(settings.recipe), Limits.load(settings.limits))
+    chosen = recipe.load(settings.recipe)
+    if settings.fft_case:
+        chosen = recipe.Recipe(fft=FftSection(cases=settings.fft_case))
+    return Plan(settings, chosen, Limits.load(settings.limits))
 
 
 def find_devices(plan: Plan) -> Plan:
@@ -92,6 +96,7 @@ def _with_devices(plan: Plan) -> Plan:
         note = "This machine has no GPU, so its CPU was tested."
         return replace(plan, devices=tuple(cpu.slices(machine, 1)), notes=(note,))
     devices, notes = selection.accelerators(settings.device, inventory)
+    notes += memory.risks(machine, devices)
     return replace(plan, devices=tuple(devices), notes=(*inventory.notes, *notes))
 
 

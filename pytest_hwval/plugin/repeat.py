@@ -19,10 +19,15 @@ class Commands:
         self._options = [(name, str(value)) for name, value in options.items()]
 
     def hwval(self, *keywords: str) -> str:
-        words = [word for name, value in self._options for word in (f"--{name}", value)]
         expression = " and ".join(filter(None, keywords))
-        selection = ["-k", expression] if expression else []
-        return shlex.join(["hwval", "run", self._recipe, *words, *selection])
+        return self._hwval(self._recipe, *(["-k", expression] if expression else []))
+
+    def fft(self, token: str) -> str:
+        return self._hwval("--fft-case", token)
+
+    def _hwval(self, *selection: str) -> str:
+        words = [word for name, value in self._options for word in (f"--{name}", value)]
+        return shlex.join(["hwval", "run", *selection, *words])
 
     def pytest(self, test: str) -> str:
         words = [f"--hwval-{name}={value}" for name, value in self._options]

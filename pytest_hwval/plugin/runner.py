@@ -37,6 +37,7 @@ class Runner:
     def evidence(self, item: pytest.Item) -> Evidence:
         if item.nodeid not in self._evidence:
             self._evidence[item.nodeid] = Evidence(self._planned[item.nodeid], self._plan)
+            self._evidence[item.nodeid].asked_for = cases.is_named(item)
             self._reported = set()
         return self._evidence[item.nodeid]
 

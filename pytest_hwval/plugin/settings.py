@@ -14,6 +14,7 @@ from pytest_hwval.recipes import quantities, recipe
 from pytest_hwval.recipes.document import one_of
 from pytest_hwval.results.outcome import InputError
 from pytest_hwval.workloads.backends.faults import KINDS, Fault
+from pytest_hwval.workloads.fft import tokens
 
 Given = Mapping[str, str | Sequence[str] | None]
 """The text of the options that were given, by `Option.key`."""
@@ -31,6 +32,7 @@ class Settings:
     expect: Mapping[str, int] = field(default_factory=dict)
     on_incomplete: str = "fail"
     inject: tuple[Fault, ...] = ()
+    fft_case: tuple[str, ...] = ()
     seed: int = field(default_factory=lambda: random.SystemRandom().randrange(10**9))
     out: Path | None = None
     began: float = field(default_factory=time.monotonic)
@@ -85,6 +87,11 @@ def _fault(text: str) -> Fault:
     return Fault(kind, level=int(level or 0), device=device.strip() or None)
 
 
+def _fft_cases(text: str) -> tuple[str, ...]:
+    # GoogleTest ends the line of a failed case with ", where GetParam() = ...".
+    return tuple(tokens.find(item) for item in _items(text) if not item.startswith("where "))
+
+
 def _path(text: str) -> Path:
     return Path(text).expanduser().absolute()
 
@@ -105,6 +112,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "expect": _expectations,
     "on_incomplete": lambda text: one_of("value", text, ("fail", "pass")),
     "inject": lambda text: tuple(map(_fault, _items(text))),
+    "fft_case": _fft_cases,
     "seed": _whole_number,
     "out": _path,
 }

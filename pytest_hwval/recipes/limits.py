@@ -16,7 +16,15 @@ from pytest_hwval.recipes.recipe import BUILTIN_FOLDER
 from pytest_hwval.results.device import Device
 from pytest_hwval.results.measurement import Limit, Measurement, Reference, figure
 
-UNITS = {"gemm.throughput": "TFLOP/s", "gemm.multiply_share": "%"}
+UNITS = {
+    "gemm.throughput": "TFLOP/s",
+    "gemm.multiply_share": "%",
+    **{
+        f"fft.{name}": "relative"
+        for norm in ("l2", "linf")
+        for name in (f"{norm}_error", f"round_trip_{norm}_error", f"{norm}_epsilon")
+    },
+}
 """The measurements of the built-in suites."""
 
 GROSS_SHORTFALL = 0.4
@@ -113,7 +121,7 @@ class Limits:
             and (not rule.reference or (whole_gpu and rule.case == case))
         ]
         floor = next((rule for rule in own if rule.min is not None), None)
-        ceiling = next((rule for rule in own if rule.max is not None), None)
+        ceiling = next((rule for rule in own + builtin if rule.max is not None), None)
         known = next((rule for rule in own + builtin if rule.reference), None)
         peers = next((rule for rule in own + builtin if rule.min_of_peers is not None), None)
 

@@ -7,6 +7,7 @@ import yaml
 from pydantic import model_validator
 
 from pytest_hwval.recipes import document
+from pytest_hwval.recipes.fft import FftSection
 from pytest_hwval.recipes.gemm import GemmSection
 from pytest_hwval.results.outcome import InputError
 
@@ -18,6 +19,7 @@ DEFAULT = "quick"
 class Recipe(document.Versioned):
     description: str = ""
     gemm: GemmSection | None = None
+    fft: FftSection | None = None
 
     @model_validator(mode="after")
     def _runs_something(self) -> Self:

@@ -12,7 +12,7 @@ from rich.text import Text
 from pytest_hwval.reports.text import drill_notice, explanation, printable
 from pytest_hwval.results.case import CaseResult
 from pytest_hwval.results.measurement import Measurement, figure
-from pytest_hwval.results.outcome import Outcome
+from pytest_hwval.results.outcome import Cause, Outcome
 from pytest_hwval.results.run import Run
 
 STYLES = {
@@ -22,6 +22,7 @@ STYLES = {
     Outcome.SKIPPED: "dim",
 }
 _MOST_PASSES_LISTED = 10
+_LONGEST_TITLE = 64
 _LOG_WIDTH = 200
 
 
@@ -94,15 +95,21 @@ def _row(group: list[CaseResult]) -> list[Text]:
 
 
 def _headline(result: CaseResult) -> list[Measurement]:
-    """The first measurement, on each device that it was taken on."""
-    return [m for m in result.measurements if m.name == result.measurements[0].name]
+    """The first measurement that has a limit, or else the first; on each of the devices."""
+    first = min(result.measurements, key=lambda m: not m.limits, default=None)
+    return [m for m in result.measurements if first and m.name == first.name]
 
 
 def _titles(group: list[CaseResult]) -> str:
     case = group[0].case
     names = ", ".join(result.case.name for result in group)
     if len(group) == 1:
-        return case.title
+        # rocFFT's tokens would fill the line. The part that is cut is in the reports.
+        return (
+            case.title
+            if len(case.title) <= _LONGEST_TITLE
+            else f"{case.title[: _LONGEST_TITLE - 4]}...]"
+        )
     return f"{case.suite}.{case.check}" + (
         f"[{names}]" if len(names) <= 30 else f" ({len(group)} cases)"
     )
@@ -136,10 +143,12 @@ def _print_problems(results: list[CaseResult], run: Run, console: Console) -> No
 
 
 def _notes(results: list[CaseResult], run: Run) -> list[str]:
-    skips = Counter(
-        r.finding.message for r in results if r.finding and r.outcome is Outcome.SKIPPED
-    )
-    notes = [f"Skipped ({count}): {reason}" for reason, count in skips.items()]
+    skips = [r.finding for r in results if r.finding and r.outcome is Outcome.SKIPPED]
+    reasons = Counter(skip.message for skip in skips if skip.cause is not Cause.TOO_LARGE)
+    notes = [f"Skipped ({count}): {reason}" for reason, count in reasons.items()]
+    if too_large := [skip.message for skip in skips if skip.cause is Cause.TOO_LARGE]:
+        share = f"{len(too_large)} of {len(results)} cases, {len(too_large) / len(results):.0%}"
+        notes.append(f"Skipped for lack of memory ({share}); the first {too_large[0]}")
     notes += [f"Note: {note}" for result in results for note in result.notes]
     notes += [f"Note: {note}" for note in run.notes]
     return [note for note in dict.fromkeys([*notes, drill_notice(run)]) if note]

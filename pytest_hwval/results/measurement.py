@@ -71,3 +71,8 @@ class Series:
 def figure(value: float) -> str:
     """Four significant digits, with no exponent for everyday sizes."""
     return f"{value:.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def size(count: float) -> str:
+    """A number of bytes."""
+    return f"{figure(count / 2**30)} GiB" if abs(count) >= 2**30 else f"{count / 2**20:.0f} MiB"

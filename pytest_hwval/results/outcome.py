@@ -61,6 +61,7 @@ class Cause(StrEnum):
     REPORT_UNWRITTEN = "report-unwritten", _INCOMPLETE, "Make room in --out and run again."
 
     NOT_APPLICABLE = "not-applicable", Outcome.SKIPPED, "None."
+    TOO_LARGE = "too-large", Outcome.SKIPPED, "Run it where there is more memory."
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 description: To accept new or repaired hardware. About an hour.
 gemm:
-  budget: 1h
+  budget: 56m
   cases:
     - {type: fp64, optional: true}
     - {type: fp32, optional: true}
@@ -9,3 +9,5 @@ gemm:
     - {type: bf16, optional: true}
     - {type: fp8, optional: true}
     - {type: int8, optional: true}
+fft:
+  sweep: full

@@ -3,6 +3,13 @@
 limits:
   - {measure: gemm.throughput, min_of_peers: 85%}
 
+  - &single
+    measure: fft.l2_epsilon
+    case: "*_single_*"
+    max: 5e-7
+    source: hwval's default for single precision
+  - {<<: *single, measure: fft.linf_epsilon}
+
   - &best_shape
     measure: gemm.throughput
     unit: TFLOP/s

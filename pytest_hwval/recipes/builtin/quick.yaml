@@ -10,3 +10,5 @@ gemm:
     - {type: bf16, optional: true}
     - {type: fp8, optional: true}
     - {type: int8, optional: true}
+fft:
+  sweep: quick

@@ -1,6 +1,6 @@
 description: After maintenance, or when a node is in doubt. About 5 minutes.
 gemm:
-  budget: 280s
+  budget: 252s
   cases:
     - {type: fp64, optional: true}
     - {type: fp32, optional: true}
@@ -9,3 +9,5 @@ gemm:
     - {type: bf16, optional: true}
     - {type: fp8, optional: true}
     - {type: int8, optional: true}
+fft:
+  sweep: standard

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pytest_hwval.workloads.fft.problem import Problem
     from pytest_hwval.workloads.gemm.spec import GemmType
 
 Array = Any
@@ -21,6 +22,17 @@ class UnsupportedError(Exception):
     """This backend or device cannot do what was asked."""
 
 
+COPIED_INTO_LAYOUT = "The FFT library chooses its output's strides: results were copied into place."
+
+
+def fft_call(source: Array, target: Array, *, inverse: bool) -> tuple[str, tuple[int, ...], str]:
+    """The function, lengths and `norm` for `Backend.fft`, which NumPy, SciPy and torch share."""
+    real = 1 in (source.shape[-1], target.shape[-1])
+    name = ("i" if inverse else "") + ("rfftn" if real else "fftn")
+    lengths = tuple((target if inverse else source).shape[1:-1])
+    return name, lengths, "forward" if inverse else "backward"
+
+
 class Backend(ABC):
     """Users get ``xp``, ``device`` and ``progress()``; the rest is for our own workloads."""
 
@@ -28,7 +40,6 @@ class Backend(ABC):
     device: Any
     runtime: str
     on_cpu = True
-    memory_bytes: int | None = None
 
     def __init__(self, heartbeat: Heartbeat) -> None:
         self._heartbeat = heartbeat
@@ -97,6 +108,26 @@ class Backend(ABC):
 
     @abstractmethod
     def multiplier(self, gemm_type: "GemmType") -> Multiply: ...
+
+    @abstractmethod
+    def from_host(self, array: Array) -> Array: ...
+
+    @abstractmethod
+    def strided(self, memory: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+        """A view of a flat array. Strides count its items."""
+
+    @abstractmethod
+    def fft(self, source: Array, target: Array, *, inverse: bool) -> None:
+        """An unscaled transform over all axes but the first, the batch, and the last, which has
+        the 1 or 2 parts of an element. `source` and `target` may share their memory."""
+
+    @abstractmethod
+    def fft_caveats(self, problem: "Problem") -> list[str]:
+        """What `fft` does in another way than `problem` asks. Raises UnsupportedError."""
+
+    def free_bytes(self) -> int | None:
+        """Free memory of the device, unless that is simply the host's."""
+        return None
 
     def portable(self, value: object) -> object:
         """`value` in a form that a process without the device can receive."""

@@ -73,6 +73,11 @@ class FaultyBackend:
 
         return misbehave
 
+    def fft(self, source: Array, target: Array, *, inverse: bool) -> None:
+        if not self._strikes("no-write"):
+            self._real.fft(source, target, inverse=inverse)
+        self._corrupt(target)
+
     def _slowdown(self) -> int:
         throttled = "throttle" in self._faults and self._share_done >= _THROTTLES_AFTER
         return SLOWDOWN if throttled or "slow" in self._faults else 1

@@ -1,14 +1,20 @@
 """NumPy, on the CPU."""
 
+import os
+
 import numpy as np
 
 from pytest_hwval.workloads.backends.base import (
+    COPIED_INTO_LAYOUT,
     Array,
     Backend,
     Heartbeat,
     Multiply,
     UnsupportedError,
+    fft_call,
 )
+from pytest_hwval.workloads.fft.problem import Problem
+from pytest_hwval.workloads.fft.spec import NUMPY_SLICE_BYTES
 from pytest_hwval.workloads.gemm.spec import GemmType
 
 
@@ -21,6 +27,8 @@ class NumpyBackend(Backend):
         super().__init__(heartbeat)
         # Corrupt results overflow in the checks, which say more than a warning would.
         np.seterr(all="ignore")
+        # BLAS maps its buffers on first use. Let that be before any memory is budgeted.
+        np.ones((256, 256)) @ np.ones((256, 256))
 
     def cast(self, array: Array, dtype: str) -> Array:
         return array.astype(dtype, copy=False)
@@ -42,3 +50,43 @@ class NumpyBackend(Backend):
             np.matmul(a, b, out=out)
 
         return multiply
+
+    def from_host(self, array: Array) -> Array:
+        return array
+
+    def strided(self, memory: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+        in_bytes = [stride * memory.itemsize for stride in strides]
+        return np.lib.stride_tricks.as_strided(memory, shape, in_bytes)
+
+    def fft(self, source: Array, target: Array, *, inverse: bool) -> None:
+        import scipy.fft
+
+        name, lengths, unscaled = fft_call(source, target, inverse=inverse)
+        given, wanted = _elements(source), _elements(target)
+        in_place = given.dtype == wanted.dtype and np.may_share_memory(given, wanted)
+        threads = int(os.environ.get("OMP_NUM_THREADS", "1"))
+        # SciPy works through a batch in any case. In slices, its copies stay small.
+        step = max(1, NUMPY_SLICE_BYTES // max(given[0].nbytes, wanted[0].nbytes))
+        for first in range(0, len(given), step):
+            part = slice(first, first + step)
+            result = getattr(scipy.fft, name)(
+                given[part], lengths, norm=unscaled, overwrite_x=in_place, workers=threads
+            )
+            if not np.may_share_memory(result, wanted):
+                wanted[part] = result
+            del result
+            self.progress()
+
+    def fft_caveats(self, problem: Problem) -> list[str]:
+        if problem.precision == "half":
+            raise UnsupportedError("SciPy has no half-precision FFT")
+        if problem.in_place and problem.real:
+            return [
+                "SciPy has no in-place real FFT: such cases ran out of place, and were copied back."
+            ]
+        return [] if problem.in_place or problem.target.is_packed else [COPIED_INTO_LAYOUT]
+
+
+def _elements(parts: Array) -> Array:
+    """Real or complex numbers, from an array whose last axis has their parts."""
+    return (parts.view(np.result_type(parts, 1j)) if parts.shape[-1] == 2 else parts)[..., 0]

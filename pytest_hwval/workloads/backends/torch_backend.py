@@ -1,5 +1,6 @@
 """PyTorch, on CUDA, ROCm and the CPU."""
 
+import warnings
 from typing import Any, cast
 
 import torch
@@ -7,12 +8,15 @@ import torch
 from pytest_hwval.results.device import Device
 from pytest_hwval.workloads.backends import torch_devices
 from pytest_hwval.workloads.backends.base import (
+    COPIED_INTO_LAYOUT,
     Array,
     Backend,
     Heartbeat,
     Multiply,
     UnsupportedError,
+    fft_call,
 )
+from pytest_hwval.workloads.fft.problem import Problem
 from pytest_hwval.workloads.gemm.spec import GemmType
 
 _LEAST_CUDA_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0), "fp8": (8, 9), "int8": (8, 0)}
@@ -26,10 +30,11 @@ class TorchBackend(Backend):
         super().__init__(heartbeat)
         self.device = torch_devices.locate(device)
         self.on_cpu = self.device.type == "cpu"
-        self.memory_bytes = device.memory_bytes
         self.runtime = f"torch {torch.__version__}"
         self._module = torch.get_device_module(self.device)
         self._chip = ""
+        self._has_fft_plans = False
+        warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
         if not self.on_cpu:
             self._module.set_device(self.device)
         if self.device.type == "cuda" and torch.version.hip:
@@ -47,8 +52,14 @@ class TorchBackend(Backend):
         super().begin_job()
 
     def release_memory(self) -> None:
+        if self._has_fft_plans:
+            torch.backends.cuda.cufft_plan_cache[self.device].clear()
+            self._has_fft_plans = False
         if not self.on_cpu:
             self._module.empty_cache()
+
+    def free_bytes(self) -> int | None:
+        return None if self.on_cpu else int(self._module.mem_get_info(self.device)[0])
 
     def synchronize(self) -> None:
         if not self.on_cpu:
@@ -110,6 +121,30 @@ class TorchBackend(Backend):
                 torch.mm(a, b, out=out)
 
         return multiply
+
+    def from_host(self, array: Array) -> Array:
+        return torch.asarray(array, device=self.device)
+
+    def strided(self, memory: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+        return memory.as_strided(shape, strides)
+
+    def fft(self, source: Array, target: Array, *, inverse: bool) -> None:
+        self._has_fft_plans = source.is_cuda
+        name, lengths, unscaled = fft_call(source, target, inverse=inverse)
+        given = torch.view_as_complex(source) if source.shape[-1] == 2 else source[..., 0]
+        result = getattr(torch.fft, name)(given, lengths, norm=unscaled)
+        target.copy_(torch.view_as_real(result) if result.is_complex() else result[..., None])
+
+    def fft_caveats(self, problem: Problem) -> list[str]:
+        powers_of_two = all(length.bit_count() == 1 for length in problem.lengths)
+        if problem.precision == "half" and (self.on_cpu or not powers_of_two):
+            raise UnsupportedError("torch has half-precision FFTs only on GPUs, for powers of two")
+        if problem.in_place:
+            return ["torch has no in-place FFT: such cases ran out of place, and were copied back."]
+        caveats = [] if problem.target.is_packed else [COPIED_INTO_LAYOUT]
+        return caveats + ["torch may pack a strided FFT input first."] * (
+            not problem.source.is_packed
+        )
 
     def _require(self, name: str) -> None:
         if name == "fp8" and torch.__version__ < ("2.8" if self.on_cpu else "2.5"):

@@ -11,9 +11,9 @@ from pytest_hwval.workloads.gemm.operands import Operands
 from pytest_hwval.workloads.rate import RateMeter
 
 _BATCH_SECONDS = 0.02  # of work queued ahead, so that a stalled host does not idle the GPU
-_MOST_PER_BATCH = 64
-_CPU_BATCH_BYTES = 1 << 20
-_GPU_BATCH_BYTES = 1 << 30
+MOST_PER_BATCH = 64
+CPU_BATCH_BYTES = 1 << 20
+GPU_BATCH_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,6 @@ class _Batch:
     checked: Any
 
 
-def batch_bytes(on_cpu: bool, memory_bytes: int | None) -> int:
-    if on_cpu:
-        return _CPU_BATCH_BYTES
-    return min(_GPU_BATCH_BYTES, (memory_bytes or 0) // 32)
-
-
 class Load:
     """Two sets of outputs take turns, so one is filled while the other's verdict is read.
 
@@ -60,12 +54,10 @@ class Load:
 
     def __init__(self, operands: Operands, multiply: Multiply, product_seconds: float) -> None:
         self._operands, self._backend, self._multiply = operands, operands.backend, multiply
-        room = batch_bytes(self._backend.on_cpu, self._backend.memory_bytes)
+        room = CPU_BATCH_BYTES if self._backend.on_cpu else GPU_BATCH_BYTES
         wanted = math.ceil(min(_BATCH_SECONDS, operands.case.duration / 100) / product_seconds)
-        product_bytes = self._backend.empty((1,), operands.type.output).itemsize * math.prod(
-            operands.shape[:2]
-        )
-        self._per_batch = max(1, min(wanted, _MOST_PER_BATCH, room // product_bytes))
+        product_bytes = operands.type.output_bytes * operands.shape.m * operands.shape.n
+        self._per_batch = max(1, min(wanted, MOST_PER_BATCH, room // product_bytes))
         self.products = 0
 
     def run(self, knowns: Sequence[Known], meter: RateMeter) -> Suspect | None:

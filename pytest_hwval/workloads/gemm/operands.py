@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pytest_hwval.workloads.backends.base import Array, Backend
 from pytest_hwval.workloads.gemm.spec import GemmCase, Shape
 
+CPU_CHUNK, GPU_CHUNK = 1 << 17, 1 << 24
+
 _Fill = Callable[[slice, tuple[int, int], int], Array]
 """Makes these rows of a matrix, of this shape, from this seed."""
 
@@ -35,7 +37,7 @@ class Operands:
     def chunks(self, matrix: Array) -> Iterator[slice]:
         """Runs of rows whose 64-bit temporaries stay small."""
         rows, columns = matrix.shape
-        step = max(1, (1 << (17 if self.backend.on_cpu else 24)) // columns)
+        step = max(1, (CPU_CHUNK if self.backend.on_cpu else GPU_CHUNK) // columns)
         for first in range(0, rows, step):
             self.backend.progress()
             yield slice(first, min(rows, first + step))

@@ -1,6 +1,7 @@
 """The number types, and what describes one GEMM case."""
 
 from dataclasses import dataclass
+from string import ascii_letters
 from typing import NamedTuple
 
 
@@ -15,6 +16,14 @@ class GemmType:
     depth: int = 1
     """k over m on a GPU. Checking costs m·n, so faster types need a longer k to stay busy."""
     in_numpy: bool = False
+
+    @property
+    def operand_bytes(self) -> int:
+        return int(self.operand.lstrip(ascii_letters)) // 8
+
+    @property
+    def output_bytes(self) -> int:
+        return int(self.output.lstrip(ascii_letters)) // 8
 
     @property
     def is_integer(self) -> bool:
@@ -63,3 +72,5 @@ class GemmCase:
     """None sizes the product to the device."""
     transpose: str = DEFAULT_TRANSPOSE
     """T where A, then B, is stored transposed."""
+    most_bytes: int | None = None
+    """The memory that a product which is sized to the device may take."""

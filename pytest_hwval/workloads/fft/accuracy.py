@@ -1,0 +1,83 @@
+"""The FFT workload: how far a transform is from the truth, and whether it repeats."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pytest_hwval.workloads.backends.base import Array, Backend, UnsupportedError
+from pytest_hwval.workloads.fft import tokens
+from pytest_hwval.workloads.fft.buffers import Buffers
+from pytest_hwval.workloads.fft.errors import Errors
+from pytest_hwval.workloads.fft.pointwise import Pointwise
+from pytest_hwval.workloads.fft.problem import Problem
+from pytest_hwval.workloads.fft.sampled import Sampled
+from pytest_hwval.workloads.fft.spec import FftCase
+
+_HOST_SECONDS_PER_POINT = 2e-6
+"""Far above what one slow core takes, so that a long transform is never taken for a hang."""
+
+
+@dataclass
+class Accuracy:
+    method: str
+    transform: Errors
+    round_trip: Errors
+    corruption: str = ""
+    """An error that is certain, however small."""
+    notes: list[str] = field(default_factory=list)
+
+
+def caveats(backend: Backend, problem: Problem) -> list[str]:
+    """Raises UnsupportedError if the problem cannot be run."""
+    if problem.objection:
+        raise UnsupportedError(problem.objection)
+    return backend.fft_caveats(problem)
+
+
+def accuracy(backend: Backend, case: FftCase) -> Accuracy:
+    problem = case.problem
+    on_host = backend.on_cpu or case.host_reference
+    backend.allow(on_host * _HOST_SECONDS_PER_POINT * problem.batch * problem.points)
+    stuck = _check_impulses(backend, problem.precision, case.seed)
+    backend.load_progress(0.5)
+    way = (Pointwise if case.host_reference else Sampled)(Buffers(backend, problem), case.seed)
+    transform, round_trip, first = way.measure()
+    result = Accuracy(way.method, transform, round_trip, stuck)
+
+    # The limits leave room for rounding, and so for a flipped low bit. A repeat does not.
+    second = way.fingerprint()
+    if not stuck and not np.array_equal(first, second):
+        third = way.fingerprint()
+        if np.array_equal(third, first) or np.array_equal(third, second):
+            where = way.describe(*_first_difference(first, second))
+            result.corruption = f"one of three runs, seed {case.seed}, differs {where}"
+        else:
+            result.notes.append("The FFT library does not repeat its rounding; only limits apply.")
+    return result
+
+
+def _check_impulses(backend: Backend, precision: str, seed: int) -> str:
+    """Four points take no rounding: an impulse comes out in each bin, to the last bit.
+
+    With every bit of the impulses inverted the second time, a bit that is stuck shows.
+    """
+    buffers = Buffers(backend, tokens.parse(f"complex_forward_len_4_{precision}_op_batch_256"))
+    heights = (1 + 0.99 * np.random.default_rng(seed).random((256, 1, 2))).astype(buffers.dtype)
+    bits = heights.view(f"int{8 * heights.itemsize}")
+    for expected in (bits, ~bits):
+        buffers.poison()
+        buffers.source[...] = 0
+        buffers.source[:, :1] = backend.from_host(expected.view(buffers.dtype))
+        buffers.transform()
+        got = backend.to_host(backend.bits(buffers.target))
+        if (got != expected).any():
+            place, flipped = _first_difference(got, expected)
+            bits_named = f"flipped bits: {', '.join(map(str, flipped))}"
+            return f"an exact transform, seed {seed}, is wrong at {list(place)}; {bits_named}"
+    return ""
+
+
+def _first_difference(one: Array, other: Array) -> tuple[tuple[int, ...], list[int]]:
+    flips = one ^ other
+    place = tuple(map(int, np.unravel_index((flips != 0).argmax(), flips.shape)))
+    return place, [bit for bit in range(8 * flips.itemsize) if int(flips[place]) >> bit & 1]
