@@ -21,15 +21,17 @@ def folder() -> Path:
 
 def open_lock(name: str) -> int:
     """A descriptor to lock. The kernel lets go of a lock when its holder dies."""
-    with suppress(FileExistsError):
-        folder().mkdir(parents=True)
-        folder().chmod(0o1777)
     path = folder() / quote(name, safe="")
+    with suppress(FileNotFoundError):
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    with suppress(FileExistsError):
+        path.parent.mkdir(parents=True)
+        path.parent.chmod(0o1777)
     with suppress(FileExistsError):
         descriptor = os.open(path, os.O_CREAT | os.O_EXCL)
         os.fchmod(descriptor, 0o444)  # for other users, whatever the umask
         return descriptor
-    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    return open_lock(name)  # another process has just made it
 
 
 @contextmanager

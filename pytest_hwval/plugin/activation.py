@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import pytest
@@ -41,6 +42,7 @@ class Activation:
         self._config = config
         self._folder = RunFolder(entry.token(config))
         self._is_xdist_worker = hasattr(config, "workerinput")
+        self._listing = any(config.getoption(name, False) for name in _LISTING_ONLY)
         self._controller: Controller | None = None
         self._cases_planned = False
         self.runner: Runner | None = None
@@ -54,19 +56,21 @@ class Activation:
     @cached_property
     def plan(self) -> Plan:
         given = {option.key: self._config.getoption(option.pytest_dest) for option in OPTIONS}
+
+        def resolve() -> Plan:
+            parsed = settings.parse(given)
+            return find_devices(read_files(replace(parsed, out=None) if self._listing else parsed))
+
         try:
-            return self._folder.once(
-                "plan", lambda: find_devices(read_files(settings.parse(given)))
-            )
+            return self._folder.once("plan", resolve)
         except (InputError, OSError) as error:
             self._folder.remove()
             raise pytest.UsageError(f"hwval: {error}") from None
 
     def control(self, recorder: Recorder | None = None, stopper: Stopper | None = None) -> None:
         """Begin the record, if this is the controlling process and tests are going to run."""
-        listing = any(self._config.getoption(name, False) for name in _LISTING_ONLY)
         plan = self.plan
-        if self._controller or self._is_xdist_worker or listing:
+        if self._controller or self._is_xdist_worker or self._listing:
             return
         stopper = stopper or self._stopper(plan.settings.seconds_left, self._folder.enlisted)
         self._controller = Controller(self._config, recorder or Recorder(plan), stopper)

@@ -28,6 +28,7 @@ def run(settings: Settings, keyword: str = "", observers: Sequence[Observer] = (
     stopper = Stopper(settings.seconds_left, folder.enlisted)
     recorder, errors = None, io.StringIO()
     try:
+        stopper.admit_held_signals()
         recorder = Recorder(find_devices(plan), observers)
         with _own_environment(), redirect_stderr(errors):
             launcher = Launcher(recorder, stopper, folder, token)

@@ -47,8 +47,6 @@ class Plan:
 
 def read_files(settings: Settings) -> Plan:
     """The part of a plan that needs no driver. Raises InputError."""
-    if settings.out:
-        folder.prepare(settings.out)
     try:
         os.close(locks.open_lock("probe"))
     except OSError as error:
@@ -61,9 +59,13 @@ def read_files(settings: Settings) -> Plan:
 
 
 def find_devices(plan: Plan) -> Plan:
-    """Raises InputError."""
+    """The whole plan. Raises InputError."""
+    with folder.cleared(plan.settings.out):
+        return _checked(_with_devices(plan))
+
+
+def _checked(plan: Plan) -> Plan:
     settings = plan.settings
-    plan = _with_devices(plan)
     ids = ", ".join(device.id for device in plan.devices)
     for fault in settings.inject:
         if not any(_is_target(device, fault.device) for device in plan.devices):

@@ -35,6 +35,10 @@ class Stopper:
             if seconds_left:
                 self._timer.start()
 
+    def admit_held_signals(self) -> None:
+        """A command may block the signals while it starts up, until it can report a stop."""
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+
     def release(self) -> None:
         self._timer.cancel()
         while self._previous:

@@ -1,5 +1,7 @@
 """The ``--out`` folder."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_hwval.reports import junit
@@ -10,14 +12,30 @@ from pytest_hwval.results.run import Event, Run, RunFinished
 RECORD, JUNIT = "run.jsonl", "junit.xml"
 
 
-def prepare(folder: Path) -> None:
-    """Remove an earlier run's files, which would pass for this run's if it were killed."""
+@contextmanager
+def cleared(folder: Path | None) -> Iterator[None]:
+    """Remove an earlier run's files, which would pass for this run's if it were killed.
+
+    They are put back if the block finds a wrong option, since then no run takes their place.
+    """
+    aside = {}
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / JUNIT).unlink(missing_ok=True)
-        (folder / RECORD).write_bytes(b"")
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            for path in filter(Path.exists, (folder / JUNIT, folder / RECORD)):
+                aside[path] = path.replace(folder / f".{path.name}.earlier")
+            (folder / RECORD).touch()
     except OSError as error:
         raise InputError(f"--out: cannot write to {folder}: {error.strerror}") from None
+    try:
+        yield
+    except InputError:
+        for path, earlier in aside.items():
+            earlier.replace(path)
+        raise
+    finally:
+        for earlier in aside.values():
+            earlier.unlink(missing_ok=True)
 
 
 class OutputFolder:

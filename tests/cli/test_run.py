@@ -124,6 +124,20 @@ def test_a_wrong_option_exits_2_with_one_line(shell, arguments, message):
     assert message in done.output
 
 
+def test_a_wrong_option_keeps_the_earlier_results(shell):
+    earlier = [shell.write(f"out/{name}", name) for name in ("junit.xml", "run.jsonl")]
+    assert shell.run("--device", "cpu", "--inject", "nan@cpu7").code == 2
+    assert {path: path.read_text() for path in (shell.folder / "out").iterdir()} == {
+        p: p.name for p in earlier
+    }
+
+
+def test_a_reader_that_leaves_early_does_not_change_the_verdict(shell):
+    process = shell.start(*HWVAL, "run", "--device", "cpu", *SHORT)
+    process.stdout.close()
+    assert process.wait() == 0
+
+
 def test_variables_set_options_and_flags_win(shell):
     done = shell.run("--seed", "5", *SHORT, HWVAL_SEED="4", HWVAL_DEVICE="CPU", HWVAL_INJECT="nan")
     assert (done.code, done.run.start.seed) == (1, 5)
