@@ -70,14 +70,15 @@ def test_a_healthy_device_passes(backend, name, shape):
 
 @pytest.mark.parametrize("transpose", ["NN", "NT", "TN", "TT"])
 def test_odd_shapes_in_every_layout(backend, transpose):
-    layouts = set()
+    layouts, offsets = set(), set()
 
     def look(number, a, b, out):
         contiguous = [backend.to_host(x).flags.c_contiguous for x in (a, b)]
+        offsets.add(backend.to_host(out).ctypes.data % 16)
         layouts.add("".join("N" if flag else "T" for flag in contiguous))
 
     result = stress(Tampering(backend, look), case("fp32", Shape(33, 35, 37), transpose))
-    assert (result.corruption, layouts) == (None, {transpose})
+    assert (result.corruption, layouts, offsets) == (None, {transpose}, {0})
 
 
 @every_type

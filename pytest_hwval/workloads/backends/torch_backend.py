@@ -104,10 +104,11 @@ class TorchBackend(Backend):
 
     def multiplier(self, gemm_type: GemmType) -> Multiply:
         self._require(gemm_type.name)
-        # This forbids atomics in rocBLAS. The public switch also imports the compiler stack,
-        # which takes seconds and is of no use here.
-        torch._C._set_deterministic_algorithms(True)
-        torch._C._set_deterministic_fill_uninitialized_memory(False)
+        if self._chip:
+            # This forbids atomics in rocBLAS; cuBLAS repeats without it. The public switch also
+            # imports the compiler stack, which takes seconds and is of no use here.
+            torch._C._set_deterministic_algorithms(True)
+            torch._C._set_deterministic_fill_uninitialized_memory(False)
         torch.set_float32_matmul_precision("high" if gemm_type.name == "tf32" else "highest")
         _allow_reduced_precision_sums(False)
         one = torch.ones((), device=self.device)

@@ -37,7 +37,7 @@ class Suspect:
 @dataclass(frozen=True)
 class _Batch:
     first_iteration: int
-    outputs: Array
+    outputs: list[Array]
     known: Known
     differs: Array
     began: Any
@@ -62,8 +62,8 @@ class Load:
 
     def run(self, knowns: Sequence[Known], meter: RateMeter) -> Suspect | None:
         backend = self._backend
-        sets = [self._operands.poisoned(self._per_batch) for _ in range(2)]
-        views = [list(outputs) for outputs in sets]
+        sets = [self._operands.poisoned_rows(self._per_batch) for _ in range(2)]
+        views = [[row.reshape(self._operands.shape[:2]) for row in rows] for rows in sets]
         previous_end, waiting = backend.mark(), None
         for turn in itertools.count():
             # Each set meets the other operands every time, so an unwritten product shows.
@@ -90,12 +90,10 @@ class Load:
         for out in views:
             multiply(known.a, known.b, out)
         multiplied = backend.mark()
-        differs = self._words(outputs.reshape(len(views), -1)) != self._words(
-            known.product.reshape(1, -1)
-        )
+        differs = self._words(outputs) != self._words(known.product.reshape(1, -1))
         flags = backend.to_host(differs.any(1), wait=False)
         first, self.products = self.products, self.products + len(views)
-        return _Batch(first, outputs, known, flags, began, multiplied, backend.mark())
+        return _Batch(first, views, known, flags, began, multiplied, backend.mark())
 
     def _words(self, rows: Array) -> Array:
         """Integers as wide as the rows allow, since fewer of them compare faster."""

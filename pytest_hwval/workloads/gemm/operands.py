@@ -9,6 +9,7 @@ from pytest_hwval.workloads.backends.base import Array, Backend
 from pytest_hwval.workloads.gemm.spec import GemmCase, Shape
 
 CPU_CHUNK, GPU_CHUNK = 1 << 17, 1 << 24
+_ALIGNMENT = 256
 
 _Fill = Callable[[slice, tuple[int, int], int], Array]
 """Makes these rows of a matrix, of this shape, from this seed."""
@@ -110,11 +111,18 @@ class Operands:
         coins = self.backend.integers((self.shape.n,), 0, 2, self.seed(purpose))
         return self.backend.cast(coins * 2 - 1, "float64")
 
-    def poisoned(self, *leading: int) -> Array:
-        """Room for products, filled with a value that none gives."""
-        out = self.backend.empty((*leading, self.shape.m, self.shape.n), self.type.output)
+    def poisoned(self) -> Array:
+        """Room for a product, filled with a value that none gives."""
+        return self.poisoned_rows(1)[0].reshape(self.shape[:2])
+
+    def poisoned_rows(self, count: int) -> Array:
+        """The same for several products, each as one row."""
+        elements = self.shape.m * self.shape.n
+        # Libraries choose kernels by alignment, and another kernel rounds in another way.
+        padded = math.ceil(elements / _ALIGNMENT) * _ALIGNMENT
+        out = self.backend.empty((count, padded), self.type.output)
         self.backend.bits(out)[...] = (1 << 8 * out.itemsize - 1) - 1
-        return out
+        return out[:, :elements]
 
     def _matrix(self, side: str, purpose: tuple[object, ...], fill: _Fill) -> Array:
         m, n, k = self.shape
