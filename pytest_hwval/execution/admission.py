@@ -31,7 +31,7 @@ class Reservation:
             while True:
                 # What others have allocated so far counts twice here, which only delays us.
                 others, now = reserved(), bound()
-                if size <= now.usable - others:
+                if size <= max(0, now.usable - others):
                     break
                 if size > now.usable + others:
                     raise DoesNotFitError(now)

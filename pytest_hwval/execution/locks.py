@@ -11,12 +11,13 @@ from urllib.parse import quote
 from pytest_hwval.results.device import Device
 
 FOLDER_VARIABLE = "HWVAL_LOCK_DIR"
+DEFAULT_FOLDER = Path("/dev/shm/hwval-locks")
+"""The same for every user and job, and writable even in a read-only container."""
 _RETRY_SECONDS = 0.02
 
 
 def folder() -> Path:
-    # The same for every user and job, and writable even in a read-only container.
-    return Path(os.environ.get(FOLDER_VARIABLE) or "/dev/shm/hwval-locks")
+    return Path(os.environ.get(FOLDER_VARIABLE) or DEFAULT_FOLDER)
 
 
 def open_lock(name: str) -> int:

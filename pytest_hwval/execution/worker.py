@@ -21,7 +21,7 @@ from pytest_hwval.workloads.backends.faults import Fault
 
 LEAST_START_SECONDS = 180.0
 """Importing torch from a cold network disk takes minutes, and says nothing of the device."""
-_HANGS_IN_A_ROW = 2
+_MOST_HANGS = 2
 _OUTPUT_TAIL = 4000
 
 
@@ -97,7 +97,6 @@ class Worker:
         sys.stdout.write(output)
         if isinstance(ending, Died | FellSilent):
             raise FindingError(self._explain(ending, output[-_OUTPUT_TAIL:], left_waiting))
-        self._hangs = 0 if self._opened else self._hangs
         if isinstance(ending, Returned):
             return pickle.loads(ending.pickled)
         assert ending is not None
@@ -120,8 +119,8 @@ class Worker:
         elif ending.had_reported:
             cause, message = Cause.HANG, f"the work made no progress for {ending.seconds:.0f} s"
             self._hangs += 1
-            if self._hangs >= _HANGS_IN_A_ROW:
-                self._abandoned.write_text(f"the device hung {self._hangs} times in a row")
+            if self._hangs >= _MOST_HANGS:
+                self._abandoned.write_text(f"the device hung {self._hangs} times before")
         if not killed:
             message += "; the worker cannot be killed and was abandoned"
         return Finding(cause, message, self.device.id, detail=output)

@@ -19,13 +19,15 @@ T = TypeVar("T")
 
 class RunFolder:
     def __init__(self, token: str) -> None:
-        self._path = locks.folder() / f"run-{token}"
+        # Not in the default lock folder: whichever user made that could swap what is in it.
+        parent = os.environ.get(locks.FOLDER_VARIABLE) or locks.DEFAULT_FOLDER.parent
+        self._path = Path(parent, f"hwval-run-{token}")
 
     @property
     def path(self) -> Path:
-        if not self._path.exists():
-            os.close(locks.open_lock("probe"))  # makes the parent, with its mode
-            self._path.mkdir(mode=0o700, exist_ok=True)
+        self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._path.lstat().st_uid != os.geteuid():
+            raise PermissionError(f"{self._path} belongs to another user")
         return self._path
 
     def has(self, name: str) -> bool:

@@ -24,6 +24,7 @@ STYLES = {
 }
 _MOST_PASSES_LISTED = 10
 _LONGEST_TITLE = 64
+_DETAIL_LINES = 6
 _LOG_WIDTH = 200
 
 
@@ -145,7 +146,8 @@ def _print_problems(results: list[CaseResult], run: Run, console: Console) -> No
         console.print()
         heading = f"{first.outcome.upper()} {first.case.title}{more}"
         console.print(printable(heading), style=STYLES[first.outcome])
-        for line in explanation(first, run):
+        detail = first.finding.detail.strip().splitlines()[-_DETAIL_LINES:] if first.finding else []
+        for line in (*explanation(first, run), *(f"| {line}" for line in detail)):
             console.print(printable("  " + line.replace("\n", "\n    ")))
 
 

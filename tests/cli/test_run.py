@@ -76,6 +76,11 @@ def test_a_slow_device_is_measured_twice_and_fails_its_limit(shell, fault):
     assert "was measured twice" in done.output
 
 
+def test_a_device_that_hung_twice_does_not_delay_the_verdict(shell):
+    done = shell.run("--device", "cpu", "-k", "fft", "--inject", "hang", "--hang-timeout", "2")
+    assert (done.code, [case.cause for case in done.cases]) == (1, ["hang"] * 2 + ["abandoned"] * 4)
+
+
 def test_the_repeat_command_repeats_the_failure(shell):
     first = shell.run("--device", "cpu", "--inject", "stuck-bit", *SHORT)
     command = shlex.split(first.output.partition("repeat: hwval run")[2].splitlines()[0])
@@ -170,7 +175,7 @@ def test_a_signal_stops_the_load_and_leaves_the_reports(shell, devices, send, nu
     assert {(case.outcome, case.cause) for case in done.cases} == {("incomplete", "interrupted")}
     assert "Traceback" not in done.output
     assert not shell.processes()
-    assert not list((shell.folder / "locks").glob("run-*"))
+    assert not list((shell.folder / "locks").glob("*run-*"))
 
 
 @pytest.mark.usefixtures("two_cores")

@@ -27,7 +27,7 @@ def test_five_lines_are_enough(shell, flags):
     assert (done.code, by_name(done)) == (0, {"sum[cpu0]": ("passed", None)})
     assert "Verdict: PASSED" in done.output
     assert not shell.processes()
-    assert not list((shell.folder / "locks").glob("run-*"))
+    assert not list((shell.folder / "locks").glob("*run-*"))
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ class Accuracy:
 
 def caveats(backend: Backend, problem: Problem) -> list[str]:
     """Raises UnsupportedError if the problem cannot be run."""
+    backend.progress()
     if problem.objection:
         raise UnsupportedError(problem.objection)
     return backend.fft_caveats(problem)
