@@ -20,6 +20,7 @@ hwval run --device gpu --out "$out/quick"
 hwval run layouts.yaml --device gpu --out "$out/layouts"
 hwval run standard -k fft --device gpu --out "$out/fft"
 step "$python" peaks.py --device gpu
+step "$python" fft_margins.py --device gpu --cases 100
 step "$python" drills.py --device gpu -k 'gemm and bf16'
 step "$python" drills.py --device gpu -k 'fft and 97' --faults bitflip stuck-bit:0 no-write
 step "$python" gemm.py --device gpu --duration 1 --pairs 3 --shapes auto \

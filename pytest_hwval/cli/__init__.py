@@ -37,6 +37,7 @@ def _hwval(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="hwval")
     except InputError as error:

@@ -17,7 +17,7 @@ DEFAULT = "quick"
 
 
 class Recipe(document.Versioned):
-    description: str = ""
+    description: str | None = None
     gemm: GemmSection | None = None
     fft: FftSection | None = None
 
