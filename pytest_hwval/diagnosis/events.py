@@ -1,0 +1,84 @@
+"""Find the lines that the rules know."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pytest_hwval.diagnosis import rules
+from pytest_hwval.diagnosis.rules import Rule
+
+MOST_BEFORE, MOST_AFTER = 300, 700
+"""How much of a line is read, in characters on either side of a rule's marker."""
+_OPTIONAL = re.compile(r"\[([^\]]*\{(\w+)\}[^\]]*)\]")
+
+
+@dataclass(slots=True)
+class Event:
+    rule: Rule
+    match: re.Match[str]
+
+    def _group(self, name: str) -> str:
+        return (self.match[name] or "") if name in self.rule.pattern.groupindex else ""
+
+    @property
+    def line(self) -> str:
+        return self.match.string.strip()
+
+    @property
+    def pci(self) -> str:
+        """As sysfs writes it. Xid lines leave out the function."""
+        if not (written := self._group("pci").lower()):
+            return ""
+        domain, _, rest = written.partition(":")
+        return f"{int(domain, 16):04x}:{rest}" + ("" if "." in rest else ".0")
+
+    @property
+    def pid(self) -> int | None:
+        """Outside all containers, and for some rules a thread's."""
+        return int(pid) if (pid := self._group("pid")) else None
+
+    @property
+    def process(self) -> str:
+        return self._group("process")
+
+    @property
+    def core(self) -> int | None:
+        return int(core) if (core := self._group("core")) else None
+
+    @property
+    def meaning(self) -> str:
+        fields = self.match.groupdict("")
+        if fields.get("bytes"):
+            fields["bytes"] = _size(int(fields["bytes"]))
+        template = _OPTIONAL.sub(lambda part: part[1] if fields[part[2]] else "", self.rule.says)
+        return template.format_map(fields)
+
+    def __str__(self) -> str:
+        return f"{self.pci}: {self.meaning}" if self.pci else self.meaning
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
+
+
+def matches(text: str) -> Iterator[tuple[int, Rule, re.Match[str]]]:
+    """Each known line of `text` with its offset, in the order of the rules."""
+    for marker, family in rules.by_marker().items():
+        searches = [(rule, rule.pattern.search) for rule in family]
+        at = text.find(marker)
+        while at >= 0:
+            earliest = at - MOST_BEFORE if at > MOST_BEFORE else 0
+            start = text.rfind("\n", earliest, at) + 1 or earliest
+            if (end := text.find("\n", at, at + MOST_AFTER)) < 0:
+                end = at + MOST_AFTER
+            line = text[start:end]
+            for rule, search in searches:
+                if match := search(line):
+                    yield at, rule, match
+                    break
+            at = text.find(marker, end)
+
+
+def find(text: str) -> list[Event]:
+    """In the order of the lines."""
+    return [Event(rule, match) for _, rule, match in sorted(matches(text), key=lambda m: m[0])]

@@ -1,0 +1,113 @@
+"""Tie saved test logs and kernel logs together into one verdict."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytest_hwval.diagnosis import deaths, events
+from pytest_hwval.diagnosis.events import Event
+from pytest_hwval.diagnosis.gtest_log import GtestLog
+from pytest_hwval.diagnosis.saved import SavedLog
+from pytest_hwval.external import gtest
+from pytest_hwval.results.outcome import Cause, Outcome, gravest
+
+_SHELL_WORDS = {
+    "oom-kill": re.compile(r"\bKilled\b|exit status 137\b"),
+    "segfault": re.compile(r"Segmentation fault|SegFault|exit status 139\b"),
+}
+_CRASH_AT_EXIT = re.compile(r"Segmentation fault|\(core dumped\)|terminate called")
+_NO_COMMON_CLOCK = " (the last such end in the kernel log; the logs share no clock)"
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    cause: Cause
+    message: str
+    next_step: str
+    blames: str | None = None
+    """None where the logs do not tell."""
+
+
+@dataclass(frozen=True)
+class Inquest:
+    logs: Sequence[SavedLog]
+    conclusions: Sequence[Conclusion]
+    """The gravest first."""
+
+    @property
+    def verdict(self) -> Outcome:
+        return gravest(conclusion.cause.outcome for conclusion in self.conclusions)
+
+
+def hold(logs: Sequence[SavedLog]) -> Inquest:
+    seen = [sighting.event for log in logs for sighting in log.sightings]
+    faults = {(e.rule.name, e.pci): e for e in seen if e.rule.condemns}
+    conclusions = [_from_event(Cause.HARDWARE_ERROR, event) for event in faults.values()]
+    for log in logs:
+        if log.tests:
+            conclusions += _of_tests(log.tests, seen, any(each.is_kernel_log for each in logs))
+    troubles = [e for e in seen if not (e.rule.is_harmless or e.rule.condemns)]
+    if troubles and not any(log.tests and log.tests.aborted for log in logs):
+        conclusions.append(_of_troubles(troubles))
+    conclusions += [
+        Conclusion(Cause.NO_RESULT, f"{log.path}: {log.problem}", "Give the whole log.")
+        for log in logs
+        if log.problem
+    ]
+    return Inquest(logs, sorted(conclusions, key=lambda c: c.cause.outcome is not Outcome.FAILED))
+
+
+def _from_event(cause: Cause, event: Event, message: str = "") -> Conclusion:
+    return Conclusion(cause, message or str(event), event.rule.next_step, event.rule.blames)
+
+
+def _of_tests(tests: GtestLog, seen: Sequence[Event], has_kernel_log: bool) -> list[Conclusion]:
+    conclusions = []
+    unclosed = gtest.read_reports(tests.last_words).assertions if tests.aborted_in else []
+    if failures := tests.failures + [tests.aborted_in] * bool(unclosed):
+        more = tests.failed + bool(unclosed) - 1
+        message = f"{failures[0]} failed" + (f", and {more} more" if more else "")
+        conclusions.append(Conclusion(Cause.ASSERTION, message, Cause.ASSERTION.next_step))
+    if tests.aborted:
+        conclusions.append(_of_abort(tests, seen, has_kernel_log))
+    elif words := _CRASH_AT_EXIT.search(tests.last_words):
+        message = f"the program crashed after its summary: {words[0]}"
+        conclusions.append(Conclusion(Cause.CRASH, message, "Read the end of the log."))
+    elif not (tests.passed or tests.failed):
+        cause = Cause.NOTHING_VERIFIED
+        conclusions.append(Conclusion(cause, "no case ran, or all were skipped", cause.next_step))
+    return conclusions
+
+
+def _of_abort(tests: GtestLog, seen: Sequence[Event], has_kernel_log: bool) -> Conclusion:
+    """The program's own last words count for more than a kernel line that may be another's."""
+    where = f"aborted in {tests.aborted_in}" if tests.aborted_in else "aborted between cases"
+    story, doubt = [e for e in events.find(tests.last_words) if not e.rule.is_harmless], ""
+    kinds = [kind for kind, words in _SHELL_WORDS.items() if words.search(tests.last_words)]
+    if not story:
+        story, doubt = _last_end(seen, kinds or list(_SHELL_WORDS)), _NO_COMMON_CLOCK
+    if story:
+        cause, shown_by = deaths.cause_of(story)
+        return _from_event(cause, shown_by, f"{where}: {deaths.retell(story)}{doubt}")
+    hint = {"oom-kill": " by SIGKILL, as from the OOM killer", "segfault": " by a segfault"}
+    message = where + "".join(hint[kind] for kind in kinds[:1])
+    if has_kernel_log:
+        step = "Check that the kernel log covers that time, and look for a job's time limit."
+        return Conclusion(Cause.CRASH, f"{message}; the kernel log does not say why", step)
+    return Conclusion(Cause.CRASH, message, "Add the kernel log of that time: journalctl -k.")
+
+
+def _last_end(seen: Sequence[Event], kinds: Sequence[str]) -> list[Event]:
+    """The events of the last process that the kernel saw end in one of these ways."""
+    end = next((event for event in reversed(seen) if event.rule.kind in kinds), None)
+    return [e for e in seen if end and (e.pid, e.process) == (end.pid, end.process)]
+
+
+def _of_troubles(troubles: Sequence[Event]) -> Conclusion:
+    last = troubles[-1]
+    story = [e for e in troubles if (e.pid, e.process, e.pci) == (last.pid, last.process, last.pci)]
+    cause, shown_by = deaths.cause_of(story)
+    if cause is Cause.CRASH and shown_by.rule.blames != "application":
+        cause = Cause.UNCONFIRMED
+    place = f"{last.pci}: " if last.pci else ""
+    return _from_event(cause, shown_by, place + deaths.retell(story))

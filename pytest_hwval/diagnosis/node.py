@@ -1,0 +1,69 @@
+"""What the kernel reported during a run that belongs to no case: the node's own faults."""
+
+from collections.abc import Iterator, Sequence
+
+from pytest_hwval.diagnosis.events import Event
+from pytest_hwval.diagnosis.live import Digest, LiveLog, hardware_finding
+from pytest_hwval.diagnosis.rules import Severity
+from pytest_hwval.host import bridges
+from pytest_hwval.host.machine import Machine
+from pytest_hwval.host.oom import OomCounter
+from pytest_hwval.results.case import CaseResult
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import Cause, Finding
+from pytest_hwval.results.run import Run, node_case
+
+
+class NodeWatch:
+    def __init__(self, machine: Machine, devices: Sequence[Device]) -> None:
+        self._log, self._devices, self._seen = LiveLog(machine), devices, Digest()
+        self._counter = OomCounter(machine)
+        self._oom_kills = self._counter.read()
+
+    def catch_up(self, *_: object) -> None:
+        """Call it often: the kernel keeps only so many lines."""
+        for event in self._log.read():
+            if event.rule.blames == "hardware" and event.rule.severity is not Severity.RECOVERY:
+                self._seen.add(event)
+
+    def explain_loss(self, message: str) -> Finding:
+        """For a pytest process that died, whose exit status xdist does not pass on."""
+        before, self._oom_kills = self._oom_kills, self._counter.read()
+        if self._oom_kills == before:
+            return Finding(Cause.CRASH, message)
+        counted = f"{message}, and {self._counter.file} counted an OOM kill"
+        return Finding(Cause.OUT_OF_MEMORY, counted)
+
+    def judge(self, run: Run, repeat: str) -> Iterator[CaseResult]:
+        """Faults of the host and the fabric, and those of a device between its cases."""
+        self.catch_up()
+        faults = [event for event in self._seen.events if event.rule.condemns]
+        findings = (finding for result in run.results for finding in result.findings)
+        blamed = {finding.device for finding in findings if finding.cause is Cause.HARDWARE_ERROR}
+        for device in self._devices:
+            own = [event for event in faults if self._log.concerns(event, device)]
+            if own and device.id not in blamed:
+                finding = hardware_finding(own, device.id, " outside its cases")
+                yield CaseResult(node_case("kernel", device.id, repeat), (finding,))
+        if shared := [event for event in self._of_no_device() if self._fails_node(event)]:
+            yield CaseResult(node_case("kernel", repeat=repeat), (hardware_finding(shared, None),))
+
+    def notes(self) -> tuple[str, ...]:
+        return tuple(
+            f"During the run the kernel reported: {event}. It was not counted."
+            for event in self._of_no_device()
+            if not self._fails_node(event)
+        )
+
+    def _of_no_device(self) -> list[Event]:
+        concerns = self._log.concerns
+        return [e for e in self._seen.events if not any(concerns(e, d) for d in self._devices)]
+
+    def _fails_node(self, event: Event) -> bool:
+        """Whether the tested devices depend on that part, as they do not on another job's GPU."""
+        cards = [device.pci for device in self._devices if device.pci]
+        return event.rule.condemns and (
+            event.rule.part == "host"
+            or (event.rule.part == "fabric" and bool(cards))
+            or any(event.pci in bridges.above(self._log.machine, card) for card in cards)
+        )

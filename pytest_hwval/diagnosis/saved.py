@@ -1,0 +1,105 @@
+"""Read saved logs of any size."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_hwval.diagnosis import events, formats
+from pytest_hwval.diagnosis.events import Event
+from pytest_hwval.diagnosis.gtest_log import GtestLog
+from pytest_hwval.external.gtest import without_colour
+from pytest_hwval.results.outcome import InputError
+
+BLOCK = 1 << 18
+"""Characters read at a time. A line that is longer may be cut."""
+MOST_KINDS = 2000
+"""Different events kept for one file. Then those that came last longest ago are merged."""
+_SAMPLE = 4096
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+@dataclass
+class Sighting:
+    """Lines that say the same."""
+
+    event: Event
+    count: int
+    first: int
+    last: int
+    """Offsets in the file."""
+
+
+@dataclass
+class SavedLog:
+    path: Path
+    is_kernel_log: bool = False
+    tests: GtestLog | None = None
+    sightings: list[Sighting] = field(default_factory=list)
+    """In the order of their last lines."""
+    problem: str = ""
+    """Why the file cannot show that nothing is wrong."""
+
+
+def read(path: Path) -> SavedLog:
+    """Raises InputError if the file cannot be opened."""
+    log, tests, tally, is_empty = SavedLog(path), GtestLog(), _Tally(), True
+    try:
+        with path.open("rb") as file:
+            for block in _blocks(file, log):
+                sample = block if is_empty else block[:_SAMPLE]
+                log.is_kernel_log = log.is_kernel_log or formats.has_kernel_line(sample)
+                is_empty = is_empty and block.isspace()
+                tests.feed(block)
+                tally.feed(block)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    tests.finish()
+    log.tests, log.sightings = tests if tests.is_recognised else None, tally.sightings()
+    log.is_kernel_log |= any(seen.event.rule.part != "program" for seen in log.sightings)
+    if not (log.problem or log.is_kernel_log or log.tests or log.sightings):
+        unknown = "it is neither a kernel log nor GoogleTest output in UTF-8"
+        log.problem = "it is empty" if is_empty else unknown
+    return log
+
+
+def _blocks(file: io.BufferedReader, log: SavedLog) -> Iterator[str]:
+    content = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
+    text = io.TextIOWrapper(content, encoding="utf-8-sig", errors="replace")
+    try:
+        while block := text.read(BLOCK):
+            yield without_colour(block + text.readline(BLOCK))
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        log.problem = f"its end could not be read ({error})"
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self._recent: dict[tuple[str, tuple[str, ...]], Sighting] = {}
+        self._merged: dict[tuple[str, str], Sighting] = {}
+        self._offset = 0
+
+    def feed(self, text: str) -> None:
+        for at, rule, match in events.matches(text):
+            key, offset = (rule.name, match.groups()), self._offset + at
+            if seen := self._recent.get(key):
+                seen.count += 1
+                seen.last = offset
+            else:
+                self._recent[key] = Sighting(Event(rule, match), 1, offset, offset)
+        self._offset += len(text)
+        if len(self._recent) > 2 * MOST_KINDS:
+            self._merge_oldest()
+
+    def _merge_oldest(self) -> None:
+        by_age = sorted(self._recent.items(), key=lambda item: item[1].last)
+        self._recent = dict(by_age[-MOST_KINDS:])
+        for _, seen in by_age[:-MOST_KINDS]:
+            key = (seen.event.rule.name, seen.event.pci if len(self._merged) < MOST_KINDS else "")
+            if (kept := self._merged.setdefault(key, seen)) is not seen:
+                kept.count += seen.count
+
+    def sightings(self) -> list[Sighting]:
+        return sorted([*self._merged.values(), *self._recent.values()], key=lambda seen: seen.last)

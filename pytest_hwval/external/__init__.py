@@ -1,0 +1,1 @@
+"""Other people's programs: a command line in, a parsed result out."""
