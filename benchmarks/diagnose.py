@@ -1,0 +1,96 @@
+"""Time and peak memory of ``hwval diagnose`` on large logs, beside grep on the same files.
+
+Usage: python benchmarks/diagnose.py [MEGABYTES]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import count, islice
+from pathlib import Path
+
+from pytest_hwval.diagnosis import rules
+from pytest_hwval.diagnosis.witness import Witness
+from pytest_hwval.host.machine import Machine
+from pytest_hwval.results.device import Device
+
+XID = "NVRM: Xid (PCI:0000:3b:00): 94, pid={pid}, name=python3, Ch {n:08x}"
+CHATTER = (
+    'audit: type=1400 audit({n}.123:{n}): apparmor="STATUS" operation="profile_load" pid={pid}',
+    "cni0: port 3(veth{n:08x}) entered forwarding state",
+    "mlx5_core 0000:0c:00.0 eth{pid}: Link up",
+    "EXT4-fs (nvme0n1p2): mounted filesystem {n:032x} r/w with ordered data mode",
+)
+PAGE_FAULT = (
+    "[gfxhub0] no-retry page fault (src_id:0 ring:24 vmid:8, for process python3 pid {pid})",
+    "  in page starting at address 0x{n:016x} from IH client 0x1b (UTCL2)",
+    "VM_L2_PROTECTION_FAULT_STATUS:0x00801031",
+    "\t PERMISSION_FAULTS: 0x3",
+)
+
+
+def kernel_log(n):
+    return stamped(XID if n % 1000 == 0 else CHATTER[n % len(CHATTER)], n)
+
+
+def xid_storm(n):
+    return stamped(XID, n)
+
+
+def amdgpu_storm(n):
+    return stamped("amdgpu 0000:3b:00.0: amdgpu: " + PAGE_FAULT[n % len(PAGE_FAULT)], n)
+
+
+def stamped(template, n):
+    return f"[{n / 1000:12.6f}] {template.format(n=n, pid=n // 8)}\n"
+
+
+def gtest_log(n):
+    name = (
+        f"pow2_1D/accuracy_test.vs_fftw/complex_forward_len_{n}_single_op_batch_1_istride_1_CI"
+        f"_ostride_1_CI_idist_{n}_odist_{n}_ioffset_0_0_ooffset_0_0"
+    )
+    return f"{n // 50}s [ RUN      ] {name}\n{n // 50}s [       OK ] {name} (12 ms)\n"
+
+
+def write(path, line, size):
+    lines = map(line, count())
+    with path.open("w") as file:
+        while file.tell() < size:
+            file.writelines(islice(lines, 10_000))
+
+
+def measure(*command):
+    """Seconds, and peak megabytes."""
+    began = time.monotonic()
+    with tempfile.TemporaryFile() as output:  # grep stops early when it writes to /dev/null
+        _, _, usage = os.wait4(subprocess.Popen(command, stdout=output).pid, 0)
+    return time.monotonic() - began, usage.ru_maxrss * 1024 / 1e6
+
+
+def microseconds_a_case(cases=10_000):
+    witness = Witness(Machine.current(), [Device(id="gpu0")])
+    began = time.monotonic()
+    for _ in range(cases):
+        witness.begin("gpu0")
+        witness.judge("gpu0", ())
+    return (time.monotonic() - began) / cases * 1e6
+
+
+def main(megabytes=1000):
+    markers = [f"--regexp={marker}" for marker in [*rules.by_marker(), "[ RUN      ]"]]
+    for line in (kernel_log, gtest_log, amdgpu_storm, xid_storm):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "log")
+            write(path, line, megabytes * 10**6)
+            seconds, peak = measure(sys.executable, "-m", "pytest_hwval.cli", "diagnose", path)
+            grep, _ = measure("grep", "--count", "--fixed-strings", *markers, path)
+        ratio = f"{seconds / grep:.1f} times grep's {grep:.1f} s"
+        print(f"{line.__name__}, {megabytes} MB: {seconds:.1f} s, {peak:.0f} MB, {ratio}")
+    print(f"kernel evidence in a run: {microseconds_a_case():.0f} us a case")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,28 @@
+"""``hwval diagnose``."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_FILES = typer.Argument(
+    metavar="FILE...", help="GoogleTest output, dmesg, /dev/kmsg or journalctl; plain or gzip."
+)
+
+
+def diagnose(
+    files: Annotated[list[Path], _FILES],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not text.")] = False,
+) -> None:
+    """Say from saved test logs and kernel logs what went wrong, and what is to blame.
+
+    Exits 0 if nothing is wrong, 1 on a failed test or hardware evidence, and otherwise 3.
+    """
+    from pytest_hwval.diagnosis import inquest, saved
+    from pytest_hwval.plugin.recorder import EXIT_CODES
+    from pytest_hwval.reports import diagnosis
+
+    held = inquest.hold([saved.read(file) for file in files])
+    print(json.dumps(diagnosis.as_json(held), indent=2) if as_json else diagnosis.as_text(held))
+    raise typer.Exit(EXIT_CODES[held.verdict])

@@ -1,0 +1,105 @@
+"""What ``hwval diagnose`` prints."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pytest_hwval.diagnosis import formats
+from pytest_hwval.diagnosis.gtest_log import GtestLog
+from pytest_hwval.diagnosis.inquest import Inquest
+from pytest_hwval.diagnosis.rules import Severity
+from pytest_hwval.diagnosis.saved import SavedLog, Sighting
+from pytest_hwval.reports.text import printable
+from pytest_hwval.results.outcome import Cause, Outcome
+
+FORMAT = 1
+_MOST_EVENTS_PRINTED = 20
+
+
+def as_json(inquest: Inquest) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "verdict": inquest.verdict,
+        "findings": [vars(conclusion) for conclusion in inquest.conclusions],
+        "files": [
+            {
+                "path": str(log.path),
+                "kernel_log": log.is_kernel_log,
+                "tests": log.tests and _tests(log.tests),
+                "events": _events(log),
+            }
+            for log in inquest.logs
+        ],
+    }
+
+
+def _tests(tests: GtestLog) -> dict[str, Any]:
+    return {
+        "state": "aborted" if tests.aborted else "complete",
+        "last_started": tests.last_started or None,
+        "passed": tests.passed,
+        "failed": tests.failed,
+        "skipped": tests.skipped,
+        "failures": tests.failures,
+    }
+
+
+def _events(log: SavedLog) -> list[dict[str, Any]]:
+    """One entry for all the lines that mean the same, with the first of them."""
+    alike: dict[tuple[str, str], list[Sighting]] = {}
+    for seen in sorted(log.sightings, key=lambda seen: seen.first):
+        if seen.event.rule.severity is not Severity.RECOVERY:
+            alike.setdefault((seen.event.rule.name, str(seen.event)), []).append(seen)
+    return [
+        {
+            "rule": (event := group[0].event).rule.name,
+            "blames": event.rule.blames,
+            "severity": event.rule.severity,
+            "pci": event.pci or None,
+            "message": event.meaning,
+            "next_step": event.rule.next_step,
+            "count": sum(seen.count for seen in group),
+            "time": formats.time_of(event.line) or None,
+            "line": event.line,
+        }
+        for group in alike.values()
+    ]
+
+
+def as_text(inquest: Inquest) -> str:
+    lines = [line for log in inquest.logs for line in _describe(log)]
+    for conclusion in inquest.conclusions:
+        blame = f" ({conclusion.blames})" if conclusion.blames else ""
+        lines += ["", f"cause: {conclusion.cause}{blame}: {conclusion.message}"]
+        lines += [f"next: {conclusion.next_step}"]
+    return printable("\n".join([*lines, "", _verdict(inquest)]))
+
+
+def _describe(log: SavedLog) -> Iterator[str]:
+    kinds = ["GoogleTest output"] * bool(log.tests) + ["kernel log"] * log.is_kernel_log
+    yield f"{log.path}: {' and '.join(kinds) or log.problem or 'output of a program'}"
+    if tests := log.tests:
+        counts = f"{tests.passed} passed, {tests.failed} failed, {tests.skipped} skipped"
+        yield f"  {'aborted' if tests.aborted else 'complete'}: {counts}"
+        yield from (f"  failed: {name}" for name in tests.failures)
+        if tests.last_started:
+            yield f"  last started: {tests.last_started}"
+    events = _events(log)
+    for event in events[-_MOST_EVENTS_PRINTED:]:
+        words = [f"[{event['time']}]" if event["time"] else "", event["pci"], event["message"]]
+        repeats = f", {event['count']} lines" if event["count"] > 1 else ""
+        rating = f"{event['blames']}, {event['severity']}{repeats}"
+        yield f"  {' '.join(filter(None, words))} ({rating})"
+    if (hidden := len(events) - _MOST_EVENTS_PRINTED) > 0:
+        yield f"  and {hidden} earlier events, which --json lists"
+
+
+def _verdict(inquest: Inquest) -> str:
+    if inquest.verdict is Outcome.PASSED:
+        return "Verdict: nothing wrong in these logs"
+    if any(conclusion.cause is Cause.HARDWARE_ERROR for conclusion in inquest.conclusions):
+        return "Verdict: FAILED; there is evidence against the hardware"
+    if any(conclusion.blames == "hardware" for conclusion in inquest.conclusions):
+        return f"Verdict: {inquest.verdict.upper()}; a hardware fault is possible, but not proven"
+    if any(log.is_kernel_log for log in inquest.logs):
+        return f"Verdict: {inquest.verdict.upper()}; the kernel log shows no hardware fault"
+    return f"Verdict: {inquest.verdict.upper()}; no kernel log was given"
