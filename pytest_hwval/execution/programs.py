@@ -1,0 +1,94 @@
+"""Another party's program on one device, under the same supervision as a worker."""
+
+import fcntl
+import os
+import pickle
+import select
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from pytest_hwval.execution.child import Channel
+from pytest_hwval.execution.process import Died, FellSilent, Process
+from pytest_hwval.host import amd
+from pytest_hwval.host.machine import Machine
+from pytest_hwval.results.device import Device
+
+MOST_LINE_BYTES = 1 << 16
+"""A longer line is given in pieces."""
+_TICK_SECONDS = 0.05
+_CANNOT_EXECUTE = 126
+
+
+class Program(Process):
+    """It starts as a supervised process, to inherit all that one is given, and then execs."""
+
+    def __init__(
+        self, command: Sequence[str], device: Device, environment: Mapping[str, str | None]
+    ) -> None:
+        self._pipe, self._far_end = os.pipe()
+        # A small pipe keeps the program from running far ahead of whoever judges it.
+        fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, 4096)
+        self._readable = select.poll()
+        self._readable.register(self._pipe, select.POLLIN)
+        self._lines: deque[bytes] = deque()
+        self._open_line = b""
+        super().__init__({**device.environment, **environment}, device.cores)
+        output = f"/proc/{os.getpid()}/fd/{self._far_end}"
+        self.connection.send_bytes(pickle.dumps(partial(_become, command, device, output)))
+
+    def read_line(self, patience: float) -> str | Died | FellSilent:
+        """The next line of its standard output and error, or why none will come."""
+        silence = 0.0
+        while not self._lines:
+            status, began = self._popen.poll(), time.monotonic()
+            if self._readable.poll(1000 * _TICK_SECONDS if status is None else 0):
+                self._take(os.read(self._pipe, MOST_LINE_BYTES))
+                silence = 0.0
+            elif status is None and silence <= patience:
+                # Time in which we were suspended too is no evidence of a hang.
+                silence += min(time.monotonic() - began, 10 * _TICK_SECONDS)
+            elif self._open_line:
+                self._take(b"\n")
+                silence = patience + _TICK_SECONDS
+            else:
+                return FellSilent(silence, False) if status is None else Died(status)
+        return self._lines.popleft().decode(errors="replace").rstrip("\r")
+
+    def _take(self, output: bytes) -> None:
+        *lines, self._open_line = (self._open_line + output).split(b"\n")
+        self._lines += lines
+        if len(self._open_line) >= MOST_LINE_BYTES:
+            self._take(b"\n")
+
+    def close(self, deadline: float | None = None) -> bool:
+        killed = super().close(deadline)
+        if self._pipe >= 0:
+            os.close(self._pipe)
+            os.close(self._far_end)
+            self._pipe = -1
+        return killed
+
+
+def narrowing(machine: Machine, device: Device) -> dict[str, str]:
+    """A worker finds an AMD GPU without a unique UUID among all; a program must see it alone."""
+    if device.kfd_id is None or device.environment.get("ROCR_VISIBLE_DEVICES"):
+        return {}
+    listed = amd.survey(Machine(machine.root, {}), [], ()).devices
+    return {"ROCR_VISIBLE_DEVICES": str([gpu.kfd_id for gpu in listed].index(device.kfd_id))}
+
+
+def _become(command: Sequence[str], device: Device, output: str, _: Channel) -> None:
+    try:
+        pipe = os.open(output, os.O_WRONLY)
+        os.dup2(pipe, sys.stdout.fileno())
+        os.dup2(pipe, sys.stderr.fileno())
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
+            signal.signal(number, signal.SIG_DFL)
+        os.execve(command[0], list(command), os.environ | narrowing(Machine.current(), device))
+    except Exception as error:
+        print(f"cannot run {command[0]}: {error}", file=sys.stderr)
+        os._exit(_CANNOT_EXECUTE)
