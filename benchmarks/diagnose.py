@@ -63,11 +63,11 @@ def write(path, line, size):
 
 
 def measure(*command):
-    """Seconds, and peak megabytes."""
+    """Seconds on the clock and of the processor, and peak megabytes."""
     began = time.monotonic()
     with tempfile.TemporaryFile() as output:  # grep stops early when it writes to /dev/null
         _, _, usage = os.wait4(subprocess.Popen(command, stdout=output).pid, 0)
-    return time.monotonic() - began, usage.ru_maxrss * 1024 / 1e6
+    return time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
 def microseconds_a_case(cases=10_000):
@@ -85,9 +85,11 @@ def main(megabytes=1000):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "log")
             write(path, line, megabytes * 10**6)
-            seconds, peak = measure(sys.executable, "-m", "pytest_hwval.cli", "diagnose", path)
-            grep, _ = measure("grep", "--count", "--fixed-strings", *markers, path)
-        ratio = f"{seconds / grep:.1f} times grep's {grep:.1f} s"
+            seconds, busy, peak = measure(
+                sys.executable, "-m", "pytest_hwval.cli", "diagnose", path
+            )
+            _, grep, _ = measure("grep", "--count", "--fixed-strings", *markers, path)
+        ratio = f"{busy:.1f} s of processor time, {busy / grep:.1f} times grep's"
         print(f"{line.__name__}, {megabytes} MB: {seconds:.1f} s, {peak:.0f} MB, {ratio}")
     print(f"kernel evidence in a run: {microseconds_a_case():.0f} us a case")
 

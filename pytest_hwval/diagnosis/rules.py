@@ -2,7 +2,7 @@
 
 import re
 from enum import StrEnum
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from string import Formatter
 from typing import Annotated, Any, Literal, Self
@@ -60,6 +60,12 @@ class Rule(BaseModel):
         """Whether this alone is evidence against the hardware."""
         grave = self.severity in (Severity.ERROR, Severity.RESET, Severity.FATAL)
         return grave and self.blames == "hardware"
+
+    @cached_property
+    def telling_groups(self) -> tuple[str, ...]:
+        """Those that tell its lines apart. A device's fault is the same whoever meets it."""
+        names = self.pattern.groupindex
+        return tuple(name for name in names if name != "pid" or self.part == "process")
 
     @property
     def is_harmless(self) -> bool:

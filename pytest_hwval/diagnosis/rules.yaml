@@ -259,11 +259,11 @@
 
 - part: gpu
   source: Linux drivers/gpu/drm/amd/amdgpu; amd/node-scraper
-  prefix: 'amdgpu <pci>: .{0,80}?'
+  prefix: 'amdgpu <pci>: .{0,80}'
   rules:
     - name: amdgpu-page-fault
       marker: "page fault ("
-      pattern: '\] (?:(?:no-)?retry )?page fault \((?:.{0,120}?for process .{0,20}? pid (?P<pid>[1-9]\d{0,8}))?'
+      pattern: '\] (?:(?:no-)?retry )?page fault \((?:.{0,120}for process .{0,20}? pid (?P<pid>[1-9]\d{0,8}))?'
       says: a program's GPU code touched memory that it does not have
       blames: application
       severity: error

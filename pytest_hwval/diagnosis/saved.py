@@ -70,20 +70,21 @@ def _blocks(file: io.BufferedReader, log: SavedLog) -> Iterator[str]:
     text = io.TextIOWrapper(content, encoding="utf-8-sig", errors="replace")
     try:
         while block := text.read(BLOCK):
-            yield without_colour(block + text.readline(BLOCK))
+            # Bug trackers and mail programs turn spaces into no-break ones.
+            yield without_colour(block + text.readline(BLOCK)).replace("\xa0", " ")
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         log.problem = f"its end could not be read ({error})"
 
 
 class _Tally:
     def __init__(self) -> None:
-        self._recent: dict[tuple[str, tuple[str, ...]], Sighting] = {}
+        self._recent: dict[tuple[str, object], Sighting] = {}
         self._merged: dict[tuple[str, str], Sighting] = {}
         self._offset = 0
 
     def feed(self, text: str) -> None:
         for at, rule, match in events.matches(text):
-            key, offset = (rule.name, match.groups()), self._offset + at
+            key, offset = (rule.name, match.group(*rule.telling_groups)), self._offset + at
             if seen := self._recent.get(key):
                 seen.count += 1
                 seen.last = offset

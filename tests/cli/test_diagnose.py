@@ -88,6 +88,7 @@ def test_exit_code_and_causes(diagnose, logs, code, expected):
         lambda text: gzip.compress(text.encode()),
         lambda text: "\ufeff" + text.replace("\n", "\r\n\r\n"),
         lambda text: text.rstrip(),
+        lambda text: text.replace(" ", "\xa0"),
         lambda text: text.replace("] ", "] \x1b[m"),
         lambda text: "".join(f"498s {line}" for line in text.splitlines(keepends=True)),
         lambda text: "".join(f"2: {line}" for line in text.splitlines(keepends=True)),
