@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pytest_hwval.plugin.budget import MemoryBudget
     from pytest_hwval.plugin.handles import Gpu, Gpus, Measure
+    from pytest_hwval.plugin.kernel_log import KernelLog
     from pytest_hwval.results.device import Device
 
-__all__ = ["Device", "Gpu", "Gpus", "Measure", "MemoryBudget"]
+__all__ = ["Device", "Gpu", "Gpus", "KernelLog", "Measure", "MemoryBudget"]
 
 
 def __getattr__(name: str) -> object:
     # Lazy, because every pytest run in this environment imports the package.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = {"Device": "results.device", "MemoryBudget": "plugin.budget"}.get(
-        name, "plugin.handles"
-    )
+    module = {
+        "Device": "results.device",
+        "KernelLog": "plugin.kernel_log",
+        "MemoryBudget": "plugin.budget",
+    }.get(name, "plugin.handles")
     return getattr(import_module(f"{__name__}.{module}"), name)

@@ -59,6 +59,7 @@ def test_the_public_classes_have_the_documented_members_and_no_others():
         "Gpu": {"run", "device"},
         "Gpus": {"run"},
         "Measure": set(),
+        "KernelLog": {"lines", "readable"},
         "MemoryBudget": {"host", "device", "require", "overcommit"},
     }
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pytest_hwval.cli import inventory, recipes, run
+from pytest_hwval.cli import diagnose, inventory, recipes, run
 from pytest_hwval.results.outcome import InputError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(inventory.inventory)
 app.command()(recipes.recipes)
+app.command()(diagnose.diagnose)
 
 
 def _print_version(asked: bool) -> None:

@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 import cloudpickle
 
+from pytest_hwval.diagnosis.deaths import Death
 from pytest_hwval.execution import jobs, locks
 from pytest_hwval.execution.process import Died, FellSilent, Process, Raised, Returned, supervise
 from pytest_hwval.results.device import Device
@@ -37,8 +38,8 @@ class WorkerSpec:
 
 
 class Worker:
-    def __init__(self, spec: WorkerSpec) -> None:
-        self.spec, self.device = spec, spec.device
+    def __init__(self, spec: WorkerSpec, explain: Callable[[Death], Finding]) -> None:
+        self.spec, self.device, self.explain = spec, spec.device, explain
         self.runtime = ""
         """The library that drives the device, once it has been opened."""
         self._process: Process | None = None
@@ -52,9 +53,7 @@ class Worker:
         """Begin to open the device, unless it is open. Raises FindingError if it takes no work."""
         if self._refusal:
             raise FindingError(self._refusal)
-        if self._abandoned.exists():
-            reason = self._abandoned.read_text()
-            raise FindingError(Finding(Cause.ABANDONED, f"not run: {reason}", self.device.id))
+        self.refuse_if_abandoned()
         if self._process and self._opened and self._process.ending is None:
             self.close()  # its last job was cut off by an exception in this process
         if self._process is None:
@@ -64,6 +63,14 @@ class Worker:
             job = partial(jobs.open_backend, self.device, spec.backend, spec.faults, spec.seed)
             self._process.begin(pickle.dumps(job), max(LEAST_START_SECONDS, spec.hang_timeout))
         return self._process
+
+    def abandon(self, reason: str) -> None:
+        self._abandoned.write_text(reason)
+
+    def refuse_if_abandoned(self) -> None:
+        if self._abandoned.exists():
+            reason = self._abandoned.read_text()
+            raise FindingError(Finding(Cause.ABANDONED, f"not run: {reason}", self.device.id))
 
     def begin(self, job: bytes) -> Process:
         assert self._process is not None
@@ -107,10 +114,12 @@ class Worker:
         raise error
 
     def _explain(self, ending: Died | FellSilent, output: str, left_waiting: bool) -> Finding:
-        opened = self._opened
+        assert self._process is not None
+        opened, pid = self._opened, self._process.pid
         killed = self.close()
         if isinstance(ending, Died):
-            return Finding(Cause.CRASH, f"the worker {ending}", self.device.id, detail=output)
+            crash = Finding(Cause.CRASH, f"the worker {ending}", self.device.id, detail=output)
+            return self.explain(Death(crash, pid, ending.status))
         cause, message = Cause.SILENT, f"no answer for {ending.seconds:.0f} s"
         if not opened:
             cause, message = Cause.DRIVER_TIMEOUT, f"{message} while opening the device"
@@ -120,7 +129,7 @@ class Worker:
             cause, message = Cause.HANG, f"the work made no progress for {ending.seconds:.0f} s"
             self._hangs += 1
             if self._hangs >= _MOST_HANGS:
-                self._abandoned.write_text(f"the device hung {self._hangs} times before")
+                self.abandon(f"the device hung {self._hangs} times before")
         if not killed:
             message += "; the worker cannot be killed and was abandoned"
         return Finding(cause, message, self.device.id, detail=output)
@@ -133,7 +142,7 @@ class Worker:
         os.close(self._announcement)
         killed = process.close()
         if not killed:
-            self._abandoned.write_text(f"its earlier worker, process {process.pid}, is stuck")
+            self.abandon(f"its earlier worker, process {process.pid}, is stuck")
         return killed
 
 

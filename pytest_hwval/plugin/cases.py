@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_hwval.plugin import gtest_runs
 from pytest_hwval.plugin.entry import DEVICE_FIXTURE, DEVICES_FIXTURE, suites_folder, uses_plugin
 from pytest_hwval.plugin.plan import Plan
 from pytest_hwval.plugin.repeat import Commands
@@ -80,7 +81,7 @@ def _case(
     name = item.callspec.id if hasattr(item, "callspec") else ""
     for device in _own_device(item):
         name = name.removesuffix(device.id).removesuffix("-")
-    if item.path.parent == suites:
+    if item.path.parent == suites or gtest_runs.is_case(item):
         repeat = commands.fft(name) if suite == "fft" else commands.hwval(suite, name or check)
     else:
         path = os.path.relpath(item.path, item.config.invocation_params.dir)

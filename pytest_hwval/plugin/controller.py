@@ -48,7 +48,9 @@ class Controller:
         if encoded := getattr(report, RESULT_ATTRIBUTE, None):
             self._recorder.emit(record.decode(encoded))
         elif report.when not in ("setup", "call", "teardown"):  # xdist's word for a dead process
-            crash = CaseResult(case, (Finding(Cause.CRASH, "the pytest process died"),))
+            crash = CaseResult(
+                case, (self._recorder.kernel.explain_loss("the pytest process died"),)
+            )
             self._crashes.append(crash)
             self._recorder.emit(CaseFinished(result=crash))
 

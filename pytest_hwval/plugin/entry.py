@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pytest_hwval.plugin.budget import MemoryBudget
     from pytest_hwval.plugin.evidence import Evidence
     from pytest_hwval.plugin.handles import Gpu, Gpus, Measure
+    from pytest_hwval.plugin.kernel_log import KernelLog
     from pytest_hwval.plugin.runner import Runner
 
 # The public fixtures are known by these, which they depend on. A `gpu` that is somebody
@@ -103,6 +104,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if not taken and not metafunc.definition.get_closest_marker("hwval_any"):
         devices = active(metafunc.config).plan.devices
         metafunc.parametrize(DEVICE_FIXTURE, devices, indirect=True, ids=[d.id for d in devices])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> None:
+    if ACTIVE in session.config.stash and (plan := active(session.config).plan).settings.gtest:
+        from pytest_hwval.plugin import gtest_runs
+
+        gtest_runs.add_cases(session, plan, items)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -192,3 +201,11 @@ def measure(_hwval_case: Evidence) -> Measure:
     from pytest_hwval.plugin.handles import Measure
 
     return Measure(_hwval_case)
+
+
+@pytest.fixture
+def kernel_log(_hwval_case: Evidence) -> KernelLog:
+    """``kernel_log.lines()`` gives the kernel's messages since the test began."""
+    from pytest_hwval.plugin.kernel_log import KernelLog
+
+    return KernelLog()

@@ -29,6 +29,7 @@ OPTIONS = (
         repeatable=True,
     ),
     Option("fft-case", "TOKEN", "Run only this FFT, named as in a rocFFT log.", repeatable=True),
+    Option("gtest", "PATH", "Run the cases of this GoogleTest program on each device."),
     Option("seed", "N", "The seed of all test data. Default: a new one for each run."),
     Option("out", "DIR", "Write run.jsonl and junit.xml into this folder."),
 )

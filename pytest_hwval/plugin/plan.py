@@ -1,11 +1,12 @@
 """What a run will do. It is resolved once, so that every pytest process collects the same."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_hwval.execution import locks, queries
-from pytest_hwval.execution.worker import WorkerSpec
+from pytest_hwval.execution.gtest import Listing, list_cases
+from pytest_hwval.execution.worker import LEAST_START_SECONDS, WorkerSpec
 from pytest_hwval.host import cpu, memory, selection
 from pytest_hwval.host.inventory import Inventory
 from pytest_hwval.host.machine import Machine
@@ -29,6 +30,7 @@ class Plan:
     devices: tuple[Device, ...] = ()
     gpus_found: int | None = None
     notes: tuple[str, ...] = ()
+    gtest: Listing = field(default_factory=Listing)
 
     def device(self, device_id: str | None) -> Device | None:
         return next((device for device in self.devices if device.id == device_id), None)
@@ -52,7 +54,7 @@ def read_files(settings: Settings) -> Plan:
     except OSError as error:
         advice = f"set {locks.FOLDER_VARIABLE} to a folder that can be written"
         raise InputError(f"{locks.folder()}: {error.strerror}; {advice}") from None
-    chosen = recipe.load(settings.recipe)
+    chosen = recipe.load(settings.recipe) if settings.recipe else recipe.Recipe.model_construct()
     if settings.fft_case:
         chosen = recipe.Recipe(fft=FftSection(cases=settings.fft_case))
     return Plan(settings, chosen, Limits.load(settings.limits))
@@ -72,6 +74,9 @@ def _checked(plan: Plan) -> Plan:
             raise InputError(f"--inject {fault}: not among the selected devices ({ids})")
     if settings.backend == "numpy" and any(d.kind != "cpu" and not d.problem for d in plan.devices):
         raise InputError(f"--backend numpy cannot drive {ids}; add --device cpu or use torch")
+    if settings.gtest and (usable := [d for d in plan.devices if not d.problem]):
+        seconds = max(LEAST_START_SECONDS, settings.hang_timeout)
+        plan = replace(plan, gtest=list_cases(settings.gtest, usable, seconds))
     return plan
 
 

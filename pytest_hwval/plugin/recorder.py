@@ -5,6 +5,8 @@ import platform
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 
+from pytest_hwval.diagnosis.node import NodeWatch
+from pytest_hwval.host.machine import Machine
 from pytest_hwval.plugin.plan import Plan
 from pytest_hwval.plugin.repeat import Commands
 from pytest_hwval.reports.folder import OutputFolder
@@ -23,7 +25,8 @@ class Recorder:
         self.plan, settings = plan, plan.settings
         self._output = OutputFolder(settings.out) if settings.out else None
         self._observers: list[Observer] = [self._output] if self._output else []
-        self._observers += observers
+        self.kernel = NodeWatch(Machine.current(), plan.devices)
+        self._observers += [*observers, self.kernel.catch_up]
         self._interrupted = False
         start = RunStarted(
             version=version("pytest-hwval"),
@@ -54,7 +57,7 @@ class Recorder:
             for result in self.run.results
             for m in result.measurements
         ]
-        notes = tuple(self.plan.limits.unused(measured))
+        notes = tuple(self.plan.limits.unused(measured)) + self.kernel.notes()
         self.emit(RunFinished(verdict=self.run.verdict, notes=notes))
         if self._output and self._output.error:
             unwritten = Finding(Cause.REPORT_UNWRITTEN, self._output.error)
@@ -72,6 +75,7 @@ class Recorder:
             yield closing.expected_gpus(self.plan.settings.expect["gpus"], self.plan.gpus_found)
         if uses_devices:
             yield from closing.judge_devices(run)
+            yield from self.kernel.judge(run, repeat)
         yield from closing.judge_coverage(run, repeat)
 
     @property

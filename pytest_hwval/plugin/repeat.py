@@ -11,7 +11,7 @@ class Commands:
         settings, self._recipe = plan.settings, plan.settings.recipe
         self._several = len(plan.devices) > 1
         options: dict[str, object] = {"device": _devices(plan), "seed": settings.seed}
-        for key in ("backend", "duration", "hang_timeout", "limits"):
+        for key in ("backend", "duration", "hang_timeout", "limits", "gtest"):
             if (value := getattr(settings, key)) != getattr(Settings, key):
                 options[key.replace("_", "-")] = f"{value:g}" if isinstance(value, float) else value
         if settings.inject:
@@ -20,7 +20,8 @@ class Commands:
 
     def hwval(self, *keywords: str) -> str:
         expression = " and ".join(filter(None, keywords))
-        return self._hwval(self._recipe, *(["-k", expression] if expression else []))
+        recipe = [self._recipe] if self._recipe else []
+        return self._hwval(*recipe, *(["-k", expression] if expression else []))
 
     def fft(self, token: str) -> str:
         return self._hwval("--fft-case", token)

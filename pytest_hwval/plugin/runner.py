@@ -7,8 +7,10 @@ from types import ModuleType
 
 import pytest
 
+from pytest_hwval.diagnosis.witness import Witness
 from pytest_hwval.execution import locks, process
 from pytest_hwval.execution.worker import Worker
+from pytest_hwval.host.machine import Machine
 from pytest_hwval.plugin import cases
 from pytest_hwval.plugin.evidence import Evidence
 from pytest_hwval.plugin.handles import Gpu, Gpus
@@ -27,7 +29,11 @@ RESULT_ATTRIBUTE = "hwval_result"
 class Runner:
     def __init__(self, plan: Plan, planned: dict[str, Case], run_folder: Path) -> None:
         self._plan, self._planned = plan, planned
-        self._workers = {d.id: Worker(plan.worker_spec(d, run_folder)) for d in plan.devices}
+        self._witness = Witness(Machine.current(), plan.devices)
+        self._workers = {
+            d.id: Worker(plan.worker_spec(d, run_folder), self._witness.explain)
+            for d in plan.devices
+        }
         self._evidence: dict[str, Evidence] = {}
         self._reported: set[Finding] = set()
 
@@ -55,9 +61,19 @@ class Runner:
         with locks.lease(devices):
             yield Gpus(self._started(item, devices), self.evidence(item), _local_modules(item))
 
+    def make_way(self, device: Device) -> Worker:
+        """For a program that takes the leased device in place of its worker."""
+        worker = self._workers[device.id]
+        self._witness.begin(device.id)
+        worker.close()
+        worker.refuse_if_abandoned()
+        return worker
+
     def _started(self, item: pytest.Item, devices: Sequence[Device]) -> list[Worker]:
         self.evidence(item).runs_on(*(device.id for device in devices))
         workers = [self._workers[device.id] for device in devices]
+        for device in devices:
+            self._witness.begin(device.id)
         for worker in workers:
             worker.start()
         return workers
@@ -85,6 +101,8 @@ class Runner:
             evidence.find(Cause.NOT_APPLICABLE, _skip_reason(report))
         elif report.failed:
             evidence.add_error(error or AssertionError(report.longreprtext))
+        if call.when == "call" or (call.when == "setup" and report.failed):
+            self._hear_witness(evidence)
         findings = evidence.findings
         new, self._reported = set(findings) - self._reported, set(findings)
         against = any(finding.cause.outcome is not Outcome.SKIPPED for finding in new)
@@ -97,6 +115,14 @@ class Runner:
             report.user_properties += junit.properties(result, drill)
             setattr(report, RESULT_ATTRIBUTE, record.encode(CaseFinished(result=result)))
         return report
+
+    def _hear_witness(self, evidence: Evidence) -> None:
+        for device in evidence.case.devices:
+            causes = {finding.cause for finding in evidence.findings if finding.device == device}
+            findings, notes = self._witness.judge(device, causes)
+            evidence.notes += notes
+            for finding in findings:
+                evidence.add(finding)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:

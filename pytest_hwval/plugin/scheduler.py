@@ -1,5 +1,6 @@
 """Give each device its own xdist process, so that all are under load at the same time."""
 
+from itertools import islice
 from typing import Any
 
 import pytest
@@ -19,6 +20,7 @@ class DeviceScheduling(LoadScopeScheduling):  # type: ignore[misc]
             if case.devices
         }
         self._ordered = False
+        self._places: dict[str, int] = {}
 
     def _split_scope(self, nodeid: str) -> str:
         return self._scopes.get(nodeid, nodeid)
@@ -31,7 +33,16 @@ class DeviceScheduling(LoadScopeScheduling):  # type: ignore[misc]
                 self.workqueue.move_to_end(scope)
             if _EXCLUSIVE in self.workqueue:
                 self.workqueue.move_to_end(_EXCLUSIVE)
-        super()._assign_work_unit(node)
+        # As in xdist, but without a search of the whole collection for each test.
+        scope, unit = self.workqueue.popitem(last=False)
+        self.assigned_work.setdefault(node, {})[scope] = unit
+        self._places = self._places or {test: at for at, test in enumerate(self.collection)}
+        node.send_runtest_some([self._places[test] for test, done in unit.items() if not done])
+
+    def _pending_of(self, workload: dict[str, dict[str, bool]]) -> int:
+        """Asked after every report, and only whether it is over 2. Tests end in order."""
+        last = (done for unit in workload.values() for done in islice(reversed(unit.values()), 3))
+        return sum(not done for done in last)
 
     def remove_node(self, node: Any) -> str | None:
         """Unlike xdist's own, do not run the test that killed its process again and again."""

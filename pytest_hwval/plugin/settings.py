@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ class Settings:
     on_incomplete: str = "fail"
     inject: tuple[Fault, ...] = ()
     fft_case: tuple[str, ...] = ()
+    gtest: Path | None = None
     seed: int = field(default_factory=lambda: random.SystemRandom().randrange(10**9))
     out: Path | None = None
     began: float = field(default_factory=time.monotonic)
@@ -55,6 +57,8 @@ def parse(given: Given, environment: Mapping[str, str] = os.environ) -> Settings
                 values[option.key] = _PARSERS[option.key](text)
         except ValueError as error:
             raise InputError(f"{origin}: {error}") from None
+    if "fft_case" in values or ("gtest" in values and "recipe" not in values):
+        values["recipe"] = ""  # just those cases
     return Settings(**values)
 
 
@@ -96,6 +100,12 @@ def _path(text: str) -> Path:
     return Path(text).expanduser().absolute()
 
 
+def _program(text: str) -> Path:
+    if not (found := shutil.which(_path(text)) or shutil.which(text)):
+        raise ValueError(f"{text}: not an executable file")
+    return _path(found)
+
+
 def _recipe(text: str) -> str:
     path = recipe.find(text)
     return path.stem if path.parent == recipe.BUILTIN_FOLDER else str(_path(text))
@@ -113,6 +123,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "on_incomplete": lambda text: one_of("value", text, ("fail", "pass")),
     "inject": lambda text: tuple(map(_fault, _items(text))),
     "fft_case": _fft_cases,
+    "gtest": _program,
     "seed": _whole_number,
     "out": _path,
 }

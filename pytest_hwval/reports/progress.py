@@ -66,7 +66,8 @@ class ProgressReport:
 
     def _introduce(self, run: Run) -> None:
         start = run.start
-        heading = f"hwval {start.version} on {start.node}: recipe {start.recipe}, seed {start.seed}"
+        recipe = f"recipe {start.recipe}" if start.recipe else "no recipe"
+        heading = f"hwval {start.version} on {start.node}: {recipe}, seed {start.seed}"
         for line in (heading, *(f"  {d.describe()}" for d in start.devices), drill_notice(run)):
             if line:
                 self._console.print(printable(line))

@@ -81,6 +81,37 @@ def cgroup_memory_eaten_without_a_kernel_log(done):
     assert "kernel log could not be read (/dev/kmsg: Operation not permitted)" in done.output
 
 
+# A GEMM that must shrink, an FFT that fits, and one of over 256 MiB that does not.
+WITHIN_THE_BUDGET = """
+grep oom_kill /proc/vmstat > kills.txt
+python -m pytest_hwval.cli run standard --device cpu --duration 1 --hang-timeout 600 --out out \\
+  -k 'fp64 or len_2187_double or len_8388608'
+code=$?
+grep oom_kill /proc/vmstat >> kills.txt
+"""
+
+
+def check_no_oom_kill(done, limit):
+    before, after = (done.folder / "kills.txt").read_text().splitlines()
+    assert (done.code, after) == (0, before)
+    assert [case.cause for case in done.cases] == [None, None, "too-large"]
+    assert limit in done.cases[2].message
+
+
+@scenario(in_cgroup("budgeted", "300M") + WITHIN_THE_BUDGET + "exit $code")
+def a_run_in_a_small_cgroup(done):
+    check_no_oom_kill(done, "the cgroup limit of 300 MiB")
+
+
+@scenario(
+    "echo 2 > /proc/sys/vm/overcommit_memory"
+    + WITHIN_THE_BUDGET
+    + "echo 0 > /proc/sys/vm/overcommit_memory; exit $code"
+)
+def a_run_in_overcommit_mode_2(done):
+    check_no_oom_kill(done, "overcommit mode 2")
+
+
 FROZEN = """
 import os
 from pathlib import Path
