@@ -1,5 +1,6 @@
 """Child processes that are watched, so that no crash or stuck call can take the run with it."""
 
+import fcntl
 import json
 import os
 import signal
@@ -19,7 +20,8 @@ _KILL_WAIT_SECONDS = 2.0
 _MOST_OUTPUT_BYTES = 1 << 20
 # The child imports from where the parent does, and never from the current folder by itself.
 _BOOTSTRAP = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[3]);"
+    "import fcntl
+import json, sys; sys.path[:] = json.loads(sys.argv[3]);"
     "from pytest_hwval.execution.child import main; main(int(sys.argv[1]), int(sys.argv[2]))"
 )
 
@@ -66,6 +68,7 @@ class Process:
         ours, theirs = socket.socketpair()
         self._socket = ours
         self._output = os.memfd_create("hwval-worker-output")
+        fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)  # so that we can empty it any time
         variables = {**os.environ, **environment}
         arguments = (theirs.fileno(), os.getpid(), json.dumps(sys.path, default=str))
         with theirs:
@@ -85,6 +88,7 @@ class Process:
         self.ending: Ending | None = None
         self._patience = self._allowance = self._silence = 0.0
         self._reported = False
+        self._earlier_output = ""
 
     @property
     def pid(self) -> int:
@@ -104,6 +108,8 @@ class Process:
             self._lose_contact()
 
     def watch(self, readable: bool, waited: float) -> None:
+        if os.fstat(self._output).st_size > _MOST_OUTPUT_BYTES:
+            self._earlier_output = self.take_output()  # a talkative job must not fill the memory
         if readable:
             try:
                 self._receive(*self.connection.recv())
@@ -129,14 +135,14 @@ class Process:
             self.ending = FellSilent(self._patience, self._reported)
 
     def take_output(self) -> str:
-        """What the child has printed since the last call."""
+        """The end of what the child has printed since the last call."""
+        earlier, self._earlier_output = self._earlier_output, ""
         size = os.fstat(self._output).st_size
         if not size:
-            return ""
+            return earlier
         text = os.pread(self._output, _MOST_OUTPUT_BYTES, max(0, size - _MOST_OUTPUT_BYTES))
         os.ftruncate(self._output, 0)
-        os.lseek(self._output, 0, os.SEEK_SET)
-        return text.decode(errors="replace")
+        return (earlier + text.decode(errors="replace"))[-_MOST_OUTPUT_BYTES:]
 
     def kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):

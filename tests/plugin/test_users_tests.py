@@ -143,6 +143,23 @@ def test_third(gpu): gpu.run(stuck)
     assert causes == [None, "silent", "hang", "hang", "abandoned"]
 
 
+def test_a_workers_output_is_shown_and_does_not_pile_up(shell):
+    shell.write(
+        "test_mine.py",
+        """
+import os, time
+def chatter(backend):
+    print("x" * (20 << 20))
+    while os.fstat(1).st_size > 1 << 20: time.sleep(0.01)
+    print("last" + " words")
+def test_it(gpu, capsys):
+    gpu.run(chatter)
+    assert capsys.readouterr().out.endswith("last words\\n")
+""",
+    )
+    assert shell.pytest("--hwval-device=cpu").code == 0
+
+
 TOGETHER = """
 import os, time, pathlib, pytest
 
