@@ -20,8 +20,7 @@ _KILL_WAIT_SECONDS = 2.0
 _MOST_OUTPUT_BYTES = 1 << 20
 # The child imports from where the parent does, and never from the current folder by itself.
 _BOOTSTRAP = (
-    "import fcntl
-import json, sys; sys.path[:] = json.loads(sys.argv[3]);"
+    "import json, sys; sys.path[:] = json.loads(sys.argv[3]);"
     "from pytest_hwval.execution.child import main; main(int(sys.argv[1]), int(sys.argv[2]))"
 )
 
