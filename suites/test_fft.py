@@ -67,6 +67,6 @@ def _apply_rocfft_rules(result: Accuracy, problem: Problem, evidence: Evidence) 
             rule = Limit("rocFFT's rule", max=problem.rocfft_epsilon * growth)
             name = f"fft.{prefix}{norm}_error"
             measured = Measurement(name, error, "relative", evidence.device, (rule,))
-            if miss := measured.finding():
+            if (miss := measured.finding()) and not evidence.has(Cause.WRONG_RESULT):
                 evidence.find(Cause.WRONG_RESULT, miss.message)
             evidence.measure(measured)

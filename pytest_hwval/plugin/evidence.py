@@ -42,6 +42,9 @@ class Evidence:
     def find(self, cause: Cause, message: str, device: str | None = None) -> None:
         self.add(Finding(cause, message, device or self.device))
 
+    def has(self, cause: Cause) -> bool:
+        return any(finding.cause is cause for finding in self._findings)
+
     def add(self, finding: Finding) -> None:
         if finding not in self._findings:
             self._findings.append(finding)

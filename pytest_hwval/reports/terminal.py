@@ -88,7 +88,7 @@ def _alike(results: list[CaseResult]) -> Iterator[list[CaseResult]]:
 
 def _row(group: list[CaseResult]) -> list[Text]:
     first = group[0]
-    shown = [m for m in first.measurements if m.finding()] or _headline(first)
+    shown = _headline(first)
     measured = "\n".join(_value(measurement, first) for measurement in shown)
     limit = "\n".join(map(_limit, shown))
     if len(group) > 1 and shown:
@@ -103,8 +103,8 @@ def _row(group: list[CaseResult]) -> list[Text]:
 
 
 def _headline(result: CaseResult) -> list[Measurement]:
-    """The first measurement that has a limit, or else the first; on each of the devices."""
-    first = min(result.measurements, key=lambda m: not m.limits, default=None)
+    """The first measurement that missed, else that has a limit, else any; on each device."""
+    first = min(result.measurements, key=lambda m: (not m.finding(), not m.limits), default=None)
     return [m for m in result.measurements if first and m.name == first.name]
 
 
@@ -140,7 +140,9 @@ def _print_problems(results: list[CaseResult], run: Run, console: Console) -> No
     problems: dict[Hashable, list[CaseResult]] = defaultdict(list)
     for result in results:
         if (finding := result.finding) and result.outcome is not Outcome.SKIPPED:
-            problems[finding.device, finding.cause, finding.message].append(result)
+            # A faulty part fails one case of a suite after another, all in much the same way.
+            own_words = finding.cause is not Cause.WRONG_RESULT and finding.message
+            problems[finding.device, finding.cause, own_words or result.case.suite].append(result)
     for first, *others in problems.values():
         more = f" and {len(others)} more" if others else ""
         console.print()

@@ -27,6 +27,7 @@ def explanation(result: CaseResult, run: Run) -> list[str]:
     parts = [finding.device] if finding.device else result.case.devices
     lines = [f"part: {', '.join(map(run.describe, parts)) or run.start.node}"]
     lines += [f"cause: {finding.cause}: {finding.message}"]
-    lines += [f"also: {other}" for other in result.findings if other is not finding]
+    others = {(f.cause, f.device): f for f in reversed(result.findings)}  # the first of each kind
+    lines += [f"also: {other}" for other in reversed(others.values()) if other is not finding]
     lines += [f"next: {finding.next_step}"]
     return lines + [f"repeat: {result.case.repeat}"] * bool(result.case.repeat)
