@@ -1,0 +1,59 @@
+"""``hwval clear``."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pytest_hwval.results.outcome import InputError
+
+
+def clear(
+    devices: Annotated[
+        list[str], typer.Argument(metavar="DEVICE...", help="UUIDs, as the failure gave them.")
+    ],
+    node_name: Annotated[
+        str, typer.Option("--node", metavar="NAME", help="Default: NODE_NAME, else this machine.")
+    ] = "",
+) -> None:
+    """Make a Kubernetes node forget these devices' faults, and lift their quarantine.
+
+    Exits 2 if the node remembers nothing of one of them, and 3 if it cannot be reached.
+    """
+    from pytest_hwval.kube import client, events
+    from pytest_hwval.kube.faults import Fault
+    from pytest_hwval.kube.node import Node
+    from pytest_hwval.kube.place import Place
+    from pytest_hwval.plugin.kube_memory import Memory
+    from pytest_hwval.reports.text import printable
+
+    wanted = {device.strip().lower() for device in devices}
+    place = Place(node_name.strip() or Place.of(os.environ).node)
+    # An operator's own machine, where kubectl works, counts as configured.
+    usual = Path("~/.kube/config").expanduser()
+    environment = ({"KUBECONFIG": str(usual)} if os.access(usual, os.R_OK) else {}) | os.environ
+    node, memory = Node(client.Cluster(environment), place.node), Memory(place.node)
+
+    def is_named(fault: Fault) -> bool:
+        return fault.device.lower() in wanted
+
+    cleared = memory.forget(is_named)
+    try:
+        if client.is_configured(environment) or not cleared:
+            cleared += memory.exchange(node, lifts=is_named)
+    except client.ClusterError as error:
+        print(printable(f"hwval: {error}"), file=sys.stderr)
+        raise typer.Exit(3) from None
+    for fault in {fault.device: fault for fault in cleared}.values():
+        message = printable(f"{fault.device} was cleared on request, of its {fault}")
+        print(message)
+        with suppress(client.ClusterError):  # an operator's account need not be able to post
+            notice = events.Notice("HardwareCleared", message, bool(fault.drill))
+            events.post_on_node(node.cluster, place, notice)
+    if unknown := wanted - {fault.device.lower() for fault in cleared}:
+        known = ", ".join(fault.device for fault in memory.recall()) or "none"
+        message = f"{place.node} remembers no fault of {', '.join(sorted(unknown))}"
+        raise InputError(printable(f"{message}; the devices that it remembers: {known}"))

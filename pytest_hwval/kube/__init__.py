@@ -1,0 +1,1 @@
+"""What a run leaves in Kubernetes: labels, events, remembered faults and the quarantine taint."""

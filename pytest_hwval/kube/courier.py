@@ -1,0 +1,60 @@
+"""Talk to the cluster beside a run, so that the API server can neither hold it up nor fail it."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from pytest_hwval.kube import client
+
+PATIENCE_SECONDS = 8.0
+"""How long one process waits for the API server, all its waits taken together."""
+
+
+class Courier:
+    """Runs errands in order, in a thread that the process does not wait for when it exits."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._warned: set[str] = set()
+        self._patience = PATIENCE_SECONDS
+        self._errands: queue.SimpleQueue[tuple[str, Callable[[], object], threading.Event]]
+        self._errands = queue.SimpleQueue()
+        self._loaded = threading.Event()
+        threading.Thread(target=self._work, name="hwval-kube", daemon=True).start()
+
+    def send(self, purpose: str, errand: Callable[[], object]) -> threading.Event:
+        """`purpose` completes "could not". The event is set when the errand has ended."""
+        ended = threading.Event()
+        self._errands.put((purpose, errand, ended))
+        return ended
+
+    def wait(self, ended: threading.Event, share: float = 1.0) -> bool:
+        """Spend at most `share` of the patience that is left."""
+        self._loaded.wait()  # a busy machine is not the API server's doing
+        began = time.monotonic()
+        in_time = ended.wait(max(0.0, share * self._patience))
+        self._patience -= time.monotonic() - began
+        return in_time
+
+    def finish(self) -> None:
+        if not self.wait(self.send("finish", lambda: None)):
+            self._warn(
+                "Kubernetes: gave up waiting for the API server, so labels and events may be out "
+                f"of date. {client.UNREACHABLE_REMEDY}"
+            )
+
+    def _work(self) -> None:
+        with suppress(Exception):  # the first errand meets it again, and reports it
+            client.load_library()
+        self._loaded.set()
+        while True:
+            purpose, errand, ended = self._errands.get()
+            try:
+                errand()
+            except Exception as error:
+                if purpose not in self._warned:
+                    self._warned.add(purpose)
+                    self._warn(f"Kubernetes: could not {purpose}: {error}")
+            ended.set()

@@ -1,0 +1,84 @@
+"""The devices that a node remembers as faulty, and the taint that follows from them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+
+from pydantic import AwareDatetime, Field
+
+from pytest_hwval.kube.client import Json
+from pytest_hwval.kube.node import Annotation, Node, Stored
+from pytest_hwval.kube.place import Pod
+
+KEY = "hwval/faults"
+TAINT = {"key": "hwval/quarantine", "effect": "NoSchedule"}
+WHOLE_NODE = "node"
+"""Stands for the device where none can be named, as when one of eight is gone."""
+DRILL_LIFETIME = timedelta(hours=1)
+"""A StatefulSet gives a new pod the name of the one that was drilled."""
+
+
+class Fault(Stored):
+    device: str
+    """Its UUID, where it has one: `Device.address`."""
+    cause: str
+    case: str
+    message: str
+    time: AwareDatetime
+    corrupted: bool = False
+    """It gave a wrong result, and so keeps failing."""
+    quarantined: bool = False
+    drill: Pod | None = None
+    """For a fault that was planted, the only pod that heeds it."""
+
+    def __str__(self) -> str:
+        when = f"{self.time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+        return f"{self.cause} in {self.case} at {when}: {self.message}"
+
+    @property
+    def expired(self) -> bool:
+        return bool(self.drill) and datetime.now(UTC) - self.time > DRILL_LIFETIME
+
+
+class Faults(Annotation):
+    faults: list[Fault] = Field(default_factory=list)
+
+
+def merged(faults: Iterable[Fault]) -> list[Fault]:
+    """One for each device: its first corruption, else its first fault."""
+    by_device: dict[tuple[str, Pod | None], Fault] = {}
+    for fault in faults:
+        first = by_device.get((fault.device, fault.drill), fault)
+        kept = fault if fault.corrupted and not first.corrupted else first
+        quarantined = first.quarantined or fault.quarantined
+        by_device[fault.device, fault.drill] = kept.model_copy(update={"quarantined": quarantined})
+    return list(by_device.values())
+
+
+def update(
+    node: Node, add: Sequence[Fault] = (), lifts: Callable[[Fault], bool] = lambda _: False
+) -> tuple[list[Fault], list[Fault]]:
+    """Gives the faults that the node remembers now, and those that were lifted."""
+    lifted: list[Fault] = []
+
+    def change(found: Json) -> Json | None:
+        old = Faults.read(found, KEY).faults
+        lifted[:] = filter(lifts, old)
+        new = merged([*(f for f in old if f not in lifted and not f.expired), *add])
+        patch: Json = {}
+        if new != old:
+            document = Faults(faults=new).model_dump_json() if new else None
+            patch["metadata"] = {"annotations": {KEY: document}}
+        taints = found.get("spec", {}).get("taints", [])
+        others = [taint for taint in taints if taint["key"] != TAINT["key"]]
+        # Only new evidence sets the taint, so one that an operator took off stays off.
+        if _any_quarantined(add) and others == taints:
+            patch["spec"] = {"taints": [*others, TAINT]}
+        elif _any_quarantined(lifted) and not _any_quarantined(new):
+            patch["spec"] = {"taints": others}
+        return patch
+
+    return Faults.read(node.edit(change), KEY).faults, lifted
+
+
+def _any_quarantined(faults: Iterable[Fault]) -> bool:
+    return any(fault.quarantined for fault in faults)

@@ -1,0 +1,65 @@
+"""Read and change a node with the one right that AMD's service account has on it: patch."""
+
+import random
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Literal, Self
+from urllib.parse import quote
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from pytest_hwval.kube.client import Cluster, ClusterError, Json
+
+_MOST_TRIES = 30
+_LONGEST_PAUSE = 0.2
+
+
+class Node:
+    def __init__(self, cluster: Cluster, name: str) -> None:
+        self.cluster, self.name = cluster, name
+
+    def read(self) -> Json:
+        """An empty patch changes nothing, and gives the whole node."""
+        return self._patch({})
+
+    def edit(self, change: Callable[[Json], Json | None]) -> Json:
+        """Apply the merge patch that `change` makes of the node, and give the node after it.
+
+        If somebody else writes in between, `change` is called again on what they wrote.
+        """
+        for _ in range(_MOST_TRIES):
+            node = self.read()
+            if not (patch := change(node)):
+                return node
+            seen = {"resourceVersion": node["metadata"]["resourceVersion"]}
+            try:
+                return self._patch(patch | {"metadata": patch.get("metadata", {}) | seen})
+            except ClusterError as error:
+                if error.status != HTTPStatus.CONFLICT:
+                    raise
+            time.sleep(random.SystemRandom().uniform(0, _LONGEST_PAUSE))
+        raise ClusterError(f"the node {self.name} keeps changing", "Find what writes to it.")
+
+    def _patch(self, patch: Json) -> Json:
+        return self.cluster.request("PATCH", f"/api/v1/nodes/{quote(self.name, safe='')}", patch)
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Annotation(Stored):
+    """A versioned JSON document in one of the node's annotations."""
+
+    version: Literal[1] = 1
+
+    @classmethod
+    def read(cls, node: Json, key: str) -> Self:
+        """Raises ClusterError, so that what a newer release wrote is never overwritten."""
+        try:
+            return cls.model_validate_json(node["metadata"].get("annotations", {}).get(key, "{}"))
+        except ValidationError:
+            command = f"kubectl annotate node {node['metadata']['name']} {key}-"
+            problem = f"the annotation {key} is damaged, or from a newer hwval"
+            raise ClusterError(problem, f"Upgrade, or remove it with `{command}`.") from None

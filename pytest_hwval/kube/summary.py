@@ -1,0 +1,108 @@
+"""Runs as AMD's result message: for each iteration, a word for each case on each GPU."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from pytest_hwval.kube import names
+from pytest_hwval.kube.client import Json
+from pytest_hwval.results.case import CaseResult
+from pytest_hwval.results.outcome import Cause, Outcome
+from pytest_hwval.results.run import Run
+
+MOST_BYTES = 256 << 10
+_NO_GPU = "No GPU detected by amd-smi"
+_WHOLE_NODE = "node"
+_REASONS = {
+    "failure": "TestFailed",
+    "timedout": "TestTimedOut",
+    # Not TestFailed, on which people drain nodes.
+    "queued": "TestIncomplete",
+    "success": "TestPassed",
+    "skipped": "TestSkipped",
+}
+"""By AMD's word for a result, from the gravest."""
+_WORDS = {
+    Outcome.FAILED: "failure",
+    Outcome.INCOMPLETE: "queued",
+    Outcome.PASSED: "success",
+    Outcome.SKIPPED: "skipped",
+}
+
+
+def has_cause(run: Run, cause: Cause) -> bool:
+    return any(finding.cause is cause for result in run.results for finding in result.findings)
+
+
+def iteration(number: int, run: Run, *, by_index: bool = False) -> Json:
+    keys = {
+        device.id: names.index(device) if by_index or not device.kfd_id else str(device.kfd_id)
+        for device in names.present(run.start.devices)
+    }
+    words: dict[str, dict[str, str]] = defaultdict(dict)
+    for result in run.results:
+        for key, case, word in _entries(result, keys):
+            words[key][case] = min(word, words[key].get(case, word), key=list(_REASONS).index)
+    item: Json = {
+        "number": number,
+        # Types that a GPU lacks were not asked for, and are noise beside those that ran.
+        "suitesResult": {
+            key: {case: word for case, word in cases.items() if word != "skipped"} or cases
+            for key, cases in words.items()
+        },
+        "status": "timed_out" if has_cause(run, Cause.TIMEOUT) else "completed",
+    }
+    return item | ({"drill": ",".join(run.start.drill)} if run.start.drill else {})
+
+
+def _entries(result: CaseResult, keys: dict[str, str]) -> Iterator[tuple[str, str, str]]:
+    cause, word = result.finding and result.finding.cause, _WORDS[result.outcome]
+    if cause is Cause.NO_DEVICE:
+        yield _NO_GPU, "detect_gpu", "failure"
+        return
+    # A case on several devices is filed under those at fault, so that no neighbour is blamed.
+    blamed = [f.device for f in result.findings if f.device and f.cause.outcome is result.outcome]
+    for device in blamed or result.case.devices or [_WHOLE_NODE]:
+        key = keys.get(device, _WHOLE_NODE)
+        yield key, result.case.title, "timedout" if cause is Cause.TIMEOUT else word
+
+
+def reason(iterations: Sequence[Json]) -> str:
+    results = [
+        (case, word)
+        for item in iterations
+        for cases in item["suitesResult"].values()
+        for case, word in cases.items()
+    ]
+    unjudged = {case for case, word in results if word not in ("success", "skipped")}
+    if unjudged == {"node.verified"} and any(word == "skipped" for _, word in results):
+        return _REASONS["skipped"]
+    words = {word for _, word in results} or {"queued"}
+    return next(reason for word, reason in _REASONS.items() if word in words)
+
+
+def message(iterations: Sequence[Json]) -> str:
+    """Past `MOST_BYTES`, whole iterations are left out, passes first, so it is always JSON."""
+    order = list(_REASONS.values())
+    gravest_first = sorted(iterations, key=lambda item: order.index(reason([item])))
+    kept, size = [], 1
+    for item in gravest_first:
+        size += len(_compact(item)) + 1
+        if size > MOST_BYTES:
+            break
+        kept.append(item)
+    if gravest_first and not kept:
+        kept = [_one_word_each(gravest_first[0])]
+    return _compact(sorted(kept, key=lambda item: item["number"]))
+
+
+def _one_word_each(item: Json) -> Json:
+    gravest = {
+        key: {"result": min(cases.values(), key=list(_REASONS).index)}
+        for key, cases in item["suitesResult"].items()
+    }
+    return item | {"suitesResult": gravest}
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))

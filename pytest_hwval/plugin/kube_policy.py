@@ -1,0 +1,108 @@
+"""Which findings a node remembers or is quarantined for, and which pass lifts them."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from pytest_hwval.kube.faults import WHOLE_NODE, Fault
+from pytest_hwval.kube.place import PRE_START, Place
+from pytest_hwval.reports.text import printable
+from pytest_hwval.results.case import CaseResult
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import Cause, Finding, Outcome
+from pytest_hwval.results.run import Run, node_case
+
+CLEARING_RECIPE = "burn-in"
+_LONGEST_MESSAGE = 300
+_NOT_NEW_HARDWARE_EVIDENCE = (Cause.ASSERTION, Cause.EARLIER_CORRUPTION)
+_SLOW = (Cause.OUT_OF_LIMIT, Cause.BELOW_PEERS)
+_ONLY_EVER_FAILS = node_case("inventory").title
+
+
+@dataclass(frozen=True)
+class Policy:
+    place: Place
+    quarantine: bool
+    whole_recipe: bool
+    """Every case of the recipe is run, so that a pass may lift a fault."""
+
+    def faults_in(self, result: CaseResult, run: Run) -> Iterator[Fault]:
+        for finding in result.findings:
+            device = next((d for d in run.start.devices if d.id == finding.device), None)
+            corrupted = finding.cause is Cause.WRONG_RESULT and device is not None
+            quarantined = self.may_quarantine(run) and self._is_against_hardware(finding)
+            # A drill binds only its own pod, and so nothing where there is no pod.
+            if (corrupted or quarantined) and (self.place.pod or not run.start.drill):
+                yield Fault(
+                    device=device.address if device else finding.device or WHOLE_NODE,
+                    cause=finding.cause.value,
+                    case=printable(result.case.title)[:_LONGEST_MESSAGE],
+                    message=printable(finding.message)[:_LONGEST_MESSAGE],
+                    time=datetime.now(UTC),
+                    corrupted=corrupted,
+                    quarantined=quarantined,
+                    drill=self.place.pod if run.start.drill else None,
+                )
+
+    def may_quarantine(self, run: Run) -> bool:
+        return self.quarantine and not run.start.drill
+
+    def _is_against_hardware(self, finding: Finding) -> bool:
+        # Before a job, other pods' load on the node is enough to slow a healthy GPU.
+        excused = finding.cause in _SLOW and self.place.trigger == PRE_START
+        failed = finding.cause.outcome is Outcome.FAILED
+        return failed and not excused and finding.cause not in _NOT_NEW_HARDWARE_EVIDENCE
+
+    def held_against(self, device: Device, faults: Sequence[Fault]) -> Fault | None:
+        """The corruption for which `device` keeps failing; a real one before a drill's."""
+        binding = [
+            fault
+            for fault in faults
+            if fault.corrupted
+            and _concerns(fault, device)
+            and fault.drill in (None, self.place.pod)
+            and not fault.expired
+        ]
+        return min(binding, key=lambda fault: bool(fault.drill), default=None)
+
+    def refusal(self, device: Device, fault: Fault, run: Run) -> CaseResult:
+        clear = shlex.join(["hwval", "clear", "--node", self.place.node, fault.device])
+        drill = "DRILL, which binds only this pod: " if fault.drill else ""
+        finding = Finding(
+            Cause.EARLIER_CORRUPTION,
+            f"{drill}it corrupted data before, and has not been cleared ({fault})",
+            device.id,
+            f"Have it pass {CLEARING_RECIPE}, or clear it with `{clear}`.",
+        )
+        selected = device.address if device.kind != "cpu" else f"cpu/{len(run.start.devices)}"
+        repeat = shlex.join(["hwval", "run", CLEARING_RECIPE, "--device", selected, "--kube"])
+        return CaseResult(node_case("history", device.id, repeat), (finding,))
+
+    def lifts(self, fault: Fault, run: Run) -> bool:
+        """Whether `run` clears `fault`. Only the results of the fault's own device count."""
+        if (
+            run.start.drill
+            or not self.whole_recipe
+            or run.unfinished
+            or fault.time > run.start.time
+        ):
+            return False
+        ids = {fault.device} | {d.id for d in run.start.devices if _covers(d, fault)}
+        own = [r for r in run.results if fault.device == WHOLE_NODE or ids & {*r.case.devices}]
+        passed = {result.case.title for result in own if result.outcome is Outcome.PASSED}
+        if not passed or any(r.outcome in (Outcome.FAILED, Outcome.INCOMPLETE) for r in own):
+            return False
+        if run.start.recipe == CLEARING_RECIPE and fault.device != WHOLE_NODE:
+            return True
+        passed_again = fault.case in passed or fault.case == _ONLY_EVER_FAILS
+        return passed_again and not fault.corrupted and self.place.trigger != PRE_START
+
+
+def _concerns(fault: Fault, device: Device) -> bool:
+    """A card that has been partitioned, or made whole again, is still the same card."""
+    return _covers(device, fault) or fault.device == device.uuid
+
+
+def _covers(device: Device, fault: Fault) -> bool:
+    return device.address in (fault.device, fault.device.partition("/")[0])

@@ -1,0 +1,48 @@
+"""A few lines on each part that did not pass, for events and the termination message."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from pytest_hwval.reports.text import drill_notice, explanation, printable
+from pytest_hwval.results.case import CaseResult
+from pytest_hwval.results.outcome import Outcome, gravest
+from pytest_hwval.results.run import Run
+
+_LONGEST_LINE = 700
+_MOST_FINDINGS = 3
+
+
+@dataclass(frozen=True)
+class Problem:
+    id: str
+    """The device's, or the node's name."""
+    outcome: Outcome
+    text: str
+
+
+def problems(run: Run) -> list[Problem]:
+    """Failed parts first."""
+    by_part: dict[str, list[CaseResult]] = defaultdict(list)
+    for result in run.results:
+        for device in dict.fromkeys(finding.device for finding in result.findings):
+            own = replace(result, findings=tuple(f for f in result.findings if f.device == device))
+            if own.outcome is not Outcome.SKIPPED:
+                by_part[device or run.start.node].append(own)
+    found = [_problem(part, results, run) for part, results in by_part.items()]
+    return sorted(found, key=lambda problem: problem.outcome is not Outcome.FAILED)
+
+
+def _problem(part: str, results: list[CaseResult], run: Run) -> Problem:
+    outcome = gravest(result.outcome for result in results)
+    first, *others = [result for result in results if result.outcome is outcome]
+    findings = sorted(first.findings, key=lambda finding: finding is not first.finding)
+    more = f" and {len(others)} more" if others else ""
+    lines = [drill_notice(run), f"{outcome.upper()} {first.case.title}{more}"]
+    lines += explanation(replace(first, findings=tuple(findings[:_MOST_FINDINGS])), run)
+    text = "\n".join(printable(_short(line)) for line in lines if line)
+    return Problem(part, outcome, text)
+
+
+def _short(line: str) -> str:
+    whole = len(line) <= _LONGEST_LINE or line.startswith("repeat:")
+    return line if whole else f"{line[:_LONGEST_LINE]}..."
