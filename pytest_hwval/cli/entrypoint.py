@@ -1,0 +1,47 @@
+"""``hwval entrypoint``. Its flags have one dash, as those of AMD's test runner do."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+CONTEXT = {"allow_interspersed_args": False, "ignore_unknown_options": True}
+_UNUSED = ("exporter-socket-path", "rvs-path", "amd-smi-path", "agfhc-path", "agfhc-test-case-dir")
+
+
+def _flag(*names: str, **details: Any) -> Any:
+    return typer.Option(*(dashes + name for name in names for dashes in ("-", "--")), **details)
+
+
+def entrypoint(
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND...]", help="Become this if the check passes."),
+    ] = None,
+    config: Annotated[
+        Path | None,
+        _flag(
+            "test-runner-cfg-path", metavar="FILE", help="Default: /etc/test-runner/config.json."
+        ),
+    ] = None,
+    show_version: Annotated[bool, _flag("version", help="Print the version.")] = False,
+    rvs_folder: Annotated[str, _flag("rvs-test-case-dir", hidden=True)] = "",
+    _: Annotated[str, _flag(*_UNUSED, hidden=True)] = "",
+) -> None:
+    """Test this node from a container, in place of AMD's test runner.
+
+    Set TEST_TRIGGER to PRE_START_JOB_CHECK or MANUAL. Exits 0 if all passed, and otherwise 1.
+    """
+    if show_version:
+        print(f"hwval {version('pytest-hwval')}")
+        return
+    from pytest_hwval.testrunner.container import Signals
+
+    signals = Signals()  # before the slow imports
+
+    from pytest_hwval.testrunner import main
+    from pytest_hwval.testrunner.config import DEFAULT_PATH
+
+    request = main.Request(config or DEFAULT_PATH, command or (), rvs_folder)
+    raise typer.Exit(main.main(request, signals))

@@ -1,0 +1,1 @@
+"""The container's entrypoint, which stands in for AMD's test runner."""

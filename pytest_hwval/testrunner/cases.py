@@ -1,0 +1,119 @@
+"""Run one test case of ``config.json``: its recipe, as often as it says."""
+
+import io
+import signal
+import sys
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pytest_hwval.kube import names, summary
+from pytest_hwval.kube.client import Json
+from pytest_hwval.plugin import launch, settings
+from pytest_hwval.plugin.kube import NodeReporter
+from pytest_hwval.plugin.plan import Plan
+from pytest_hwval.plugin.recorder import Recorder
+from pytest_hwval.reports import parts, terminal
+from pytest_hwval.reports.progress import ProgressReport
+from pytest_hwval.results.outcome import Cause, InputError, Outcome
+from pytest_hwval.testrunner.config import Entry
+from pytest_hwval.testrunner.container import Signals
+from pytest_hwval.testrunner.logs import LogFolder
+from pytest_hwval.testrunner.recipes import Chosen
+
+_LEAST_SECONDS = 0.1
+"""With no time left, a case still begins, so that it is recorded as timed out."""
+
+
+@dataclass
+class CaseRunner:
+    reporter: NodeReporter
+    logs: LogFolder
+    signals: Signals
+    trigger: str
+    by_index: bool
+    deadline: float | None
+    """Of ``HWVAL_TIMEOUT``, which is for all cases together."""
+    several_runs: bool
+    problems: dict[tuple[str, Outcome], parts.Problem] = field(default_factory=dict)
+    _runs: int = 0
+
+    def run(self, entry: Entry, recipe: Chosen) -> bool:
+        """Whether the job may start. Raises InputError."""
+        self.reporter.recipe = recipe.name
+        iterations: list[Json] = []
+        accepted = True
+        for number in range(1, entry.iterations + 1):
+            finished = self._iterate(number, entry, recipe, iterations)
+            accepted &= _lets_the_job_start(finished)
+            stops = entry.stop_on_failure and finished.run.verdict is not Outcome.PASSED
+            out_of_time = self.deadline and summary.has_cause(finished.run, Cause.TIMEOUT)
+            # After a signal, the next iteration is cut short at once, and so tells of it.
+            cut_short = summary.has_cause(finished.run, Cause.INTERRUPTED)
+            if stops or cut_short or (out_of_time and self._seconds_left() == _LEAST_SECONDS):
+                break
+        self.reporter.conclude(iterations, finished.run.start.devices)
+        return accepted
+
+    def _iterate(self, number: int, entry: Entry, recipe: Chosen, items: list[Json]) -> Recorder:
+        self._runs += 1
+        output = _Copying()
+        console, log = terminal.console_on(output), self.logs.begin(self.trigger, recipe.name)
+        if entry.iterations > 1:
+            console.print(f"Iteration {number} of {entry.iterations}")
+        finished = launch.run(
+            self._settings(entry, recipe),
+            observers=[log, self.reporter, ProgressReport(console)],
+            narrow=lambda plan: self._narrow(plan, entry),
+        )
+        self.signals.arrived |= finished.signalled
+        terminal.print_summary(finished.run, console)
+        items.append(summary.iteration(number, finished.run, by_index=self.by_index))
+        log.pack(finished.run, summary.message(items[-1:]), output.getvalue())
+        for problem in parts.problems(finished.run):
+            self.problems.setdefault((problem.id, problem.outcome), problem)
+        return finished
+
+    def _settings(self, entry: Entry, recipe: Chosen) -> settings.Settings:
+        # Parsed anew, for a new seed. With "kube", the CPU never stands in for a GPU unasked.
+        chosen = settings.parse({"recipe": recipe.source, "kube": "true"})
+        limits = (entry.timeout or recipe.default_timeout, self._seconds_left())
+        timeout = min(filter(None, limits), default=None)
+        out: Path | None = chosen.out
+        if out and self.several_runs:  # or a later pass would replace an earlier failure
+            out /= str(self._runs)
+        return replace(chosen, timeout=timeout and max(timeout, _LEAST_SECONDS), out=out)
+
+    def _seconds_left(self) -> float | None:
+        return self.deadline and max(_LEAST_SECONDS, self.deadline - time.monotonic())
+
+    def _narrow(self, plan: Plan, entry: Entry) -> Plan:
+        if self.signals.arrived:  # before the run had its own handler
+            signal.raise_signal(signal.SIGTERM)
+        found = {names.index(device): device for device in names.present(plan.devices)}
+        if not (entry.device_ids and found):
+            return plan
+        if missing := [index for index in entry.device_ids if index not in found]:
+            raise InputError(
+                f"{entry.place}.DeviceIDs: no device has the index {missing[0]}; "
+                f"this container has {', '.join(found)}"
+            )
+        return replace(plan, devices=tuple(d for i, d in found.items() if i in entry.device_ids))
+
+
+def _lets_the_job_start(finished: Recorder) -> bool:
+    """``HWVAL_ON_INCOMPLETE=pass`` excuses much, but not a container that has no GPU."""
+    return finished.exit_code == 0 and not summary.has_cause(finished.run, Cause.NO_DEVICE)
+
+
+class _Copying(io.StringIO):
+    """Standard output, with a copy for the log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stream = sys.stdout
+
+    def write(self, text: str) -> int:
+        self._stream.write(text)
+        self._stream.flush()
+        return super().write(text)

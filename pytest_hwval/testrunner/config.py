@@ -1,0 +1,197 @@
+"""AMD's ``config.json``: which test cases this node runs for this trigger."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pytest_hwval.kube import names
+from pytest_hwval.recipes import quantities
+from pytest_hwval.recipes.document import MOST_BYTES, MOST_DEPTH, one_of
+from pytest_hwval.results.outcome import InputError
+
+DEFAULT_PATH = Path("/etc/test-runner/config.json")
+MOST_CASES, MOST_ITERATIONS = 100, 10_000
+_PARALLEL = ("--parallel", "-p")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One of ``TestCases``."""
+
+    recipe: str = ""
+    iterations: int = 1
+    stop_on_failure: bool = True
+    timeout: float | None = None
+    device_ids: tuple[str, ...] = ()
+    place: str = ""
+    """Where it was written, for messages."""
+
+
+@dataclass(frozen=True)
+class Config:
+    entries: tuple[Entry, ...] = (Entry(),)
+    exports_logs: bool = False
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+
+
+def load(path: Path, node: str, trigger: str) -> Config:
+    """Raises InputError."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except FileNotFoundError:
+        return Config(warnings=(f"There is no {path}, so the defaults apply.",))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    return parse(content, str(path), node, trigger)
+
+
+def parse(content: bytes, name: str, node: str, trigger: str) -> Config:
+    top = _Value(_decode(content, name), name)
+    locations = top.need("TestConfig").need(names.CATEGORY.upper()).need("TestLocationTrigger")
+    # A node's entry replaces the global one whole.
+    location = locations.get(node) or locations.get("global")
+    if location is None:
+        raise locations.error(f"has an entry neither for the node {node} nor for global")
+    parameters = location.need("TestParameters").need(trigger)
+    listed = parameters.need("TestCases")
+    cases = listed.items()
+    if not 1 <= len(cases) <= MOST_CASES:
+        raise listed.error(f"must list from 1 to {MOST_CASES} test cases")
+    exports = parameters.get("LogsExportConfig")
+    warnings = list(parameters.ignored("TestCases", "LogsExportConfig"))
+    warnings += [warning for case in cases for warning in case.ignored(*_FIELDS)]
+    return Config(tuple(map(_entry, cases)), bool(exports and exports.content), tuple(warnings))
+
+
+def _decode(content: bytes, name: str) -> object:
+    if len(content) > MOST_BYTES:
+        raise InputError(f"{name}: larger than the limit of {MOST_BYTES >> 20} MiB")
+    too_deep = InputError(f"{name}: nested more than {MOST_DEPTH} levels deep")
+    try:
+        document = json.loads(content)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{name}:{error.lineno}:{error.colno}: not JSON: {error.msg}") from None
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise InputError(f"{name}: not JSON in UTF-8: {error}") from None
+    level = [document]
+    for _ in range(MOST_DEPTH + 1):
+        level = [inner for value in level for inner in _inside(value)]
+    if level:
+        raise too_deep
+    return document
+
+
+def _inside(value: object) -> list[object]:
+    if isinstance(value, dict):
+        return list(value.values())
+    return value if isinstance(value, list) else []
+
+
+@dataclass(frozen=True)
+class _Value:
+    """A part of the document that knows where it is."""
+
+    content: Any
+    file: str
+    path: str = ""
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}: {self.path}" if self.path else self.file
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.place}: {problem}")
+
+    def get(self, key: str) -> "_Value | None":
+        """As Go reads it: in any letter case, the last of two counts, and null is absent."""
+        found = {name.strip().lower(): value for name, value in self._members().items()}
+        value = found.get(key.lower())
+        return None if value is None else _Value(value, self.file, f"{self.path}.{key}".lstrip("."))
+
+    def need(self, key: str) -> "_Value":
+        if value := self.get(key):
+            return value
+        others = ", ".join(name[:60] for name in list(self._members())[:10]) or "nothing"
+        raise self.error(f"has no {key}; it has {others}")
+
+    def items(self) -> list["_Value"]:
+        if not isinstance(self.content, list):
+            raise self.error("expected a list in [ ]")
+        return [_Value(v, self.file, f"{self.path}[{at}]") for at, v in enumerate(self.content)]
+
+    def ignored(self, *known: str) -> Iterator[str]:
+        for name in list(self._members())[:100]:
+            if name.strip().lower() not in map(str.lower, known):
+                yield f"{self.place}: the unknown key {name[:60]!r} is ignored."
+
+    def _members(self) -> dict[str, Any]:
+        if not isinstance(self.content, dict):
+            raise self.error("expected an object in { }")
+        return self.content
+
+
+def _entry(case: _Value) -> Entry:
+    values = {}
+    for key, (attribute, read) in _FIELDS.items():
+        if (given := case.get(key)) and str(given.content).strip():
+            try:
+                values[attribute] = read(given.content)
+            except ValueError as error:
+                raise given.error(str(error)[:500]) from None
+    values.pop("", None)
+    return Entry(**values, place=case.place)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip().isprintable():
+        raise ValueError(f"{value!r} is not a name in quotes")
+    return value.strip()
+
+
+def _framework(value: object) -> None:
+    if _text(value).upper() != names.FRAMEWORK:
+        raise ValueError(f"this image does not have the framework {value!r}; remove it or use RVS")
+
+
+def _iterations(value: object) -> int:
+    whole = re.fullmatch(r"([0-9]{1,9})(\.0*)?", str(value).strip())
+    if not whole or not 1 <= int(whole[1]) <= MOST_ITERATIONS:
+        raise ValueError(f"{value!r} is not a whole number from 1 to {MOST_ITERATIONS}")
+    return int(whole[1])
+
+
+def _words(value: object) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    return [word for item in items for word in re.split(r"[,\s]+", str(item)) if word]
+
+
+def _device_ids(value: object) -> tuple[str, ...]:
+    for word in (words := _words(value)):
+        if not re.fullmatch(r"[0-9]{1,9}", word):
+            raise ValueError(f'{word!r} is not an index; write ["0", "1"]')
+    return tuple(dict.fromkeys(str(int(word)) for word in words))
+
+
+def _arguments(value: object) -> None:
+    # Any other may change what RVS would have tested.
+    for word in _words(value):
+        if word.lower() not in _PARALLEL:
+            raise ValueError(f"{word!r} is for RVS, which is not run; only --parallel is accepted")
+
+
+_FIELDS: dict[str, tuple[str, Callable[[object], Any]]] = {
+    "Framework": ("", _framework),
+    "Recipe": ("recipe", _text),
+    "Iterations": ("iterations", _iterations),
+    "StopOnFailure": ("stop_on_failure", lambda v: one_of("value", v, ("true", "false")) == "true"),
+    "TimeoutSeconds": ("timeout", quantities.seconds),
+    "DeviceIDs": ("device_ids", _device_ids),
+    "Arguments": ("", _arguments),
+}
+"""The attribute of `Entry` that each key gives, if any, and how it is read."""

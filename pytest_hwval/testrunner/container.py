@@ -1,0 +1,53 @@
+"""What being a container's command takes: signals, a read-only root, the last word, the job."""
+
+import getpass
+import os
+import signal
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from pytest_hwval.host.machine import Machine
+
+MOST_MESSAGE_BYTES = 4096
+_TERMINATION_LOG = "/dev/termination-log"
+_ALWAYS_WRITABLE = "/dev/shm"
+
+
+class Signals:
+    """Notes SIGTERM and SIGINT between runs. As process 1, we would otherwise never get them."""
+
+    def __init__(self) -> None:
+        self.arrived = False
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._note)
+
+    def _note(self, *_: object) -> None:
+        self.arrived = True
+
+
+def settle_in() -> None:
+    """Give pytest and torch the temporary folder and the user name that they count on."""
+    candidates = (os.environ.get("TMPDIR"), "/tmp", _ALWAYS_WRITABLE)
+    if folder := next((path for path in candidates if path and os.access(path, os.W_OK)), None):
+        os.environ["TMPDIR"] = tempfile.tempdir = folder
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):  # runAsUser needs no entry in /etc/passwd
+        os.environ["USER"] = "hwval"
+
+
+def write_termination_message(text: str) -> None:
+    """Kubernetes keeps the end of a longer message, and the gravest comes first."""
+    shortened = text.encode(errors="replace")[:MOST_MESSAGE_BYTES].decode(errors="ignore")
+    with suppress(OSError), Machine.current().path(_TERMINATION_LOG).open("r+b") as file:
+        file.write(shortened.encode())
+        file.truncate()
+
+
+def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    """Raises OSError."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited
+        signal.signal(number, signal.SIG_DFL)
+    os.execvpe(command[0], list(command), environment)

@@ -1,0 +1,158 @@
+"""The log folder: compressed files in AMD's naming, for a bounded number of runs."""
+
+import fcntl
+import gzip
+import json
+import shutil
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import BinaryIO
+
+from pytest_hwval.kube import names, summary
+from pytest_hwval.reports import junit
+from pytest_hwval.results import record
+from pytest_hwval.results.outcome import Cause, InputError
+from pytest_hwval.results.run import Event, Run
+
+DEFAULT_FOLDER = Path("/var/log/amd-test-runner")
+MOST_RUNS, MOST_BYTES = 100, 256 << 20
+_RECORD, _JUNIT = "_run.jsonl", "_junit.xml"
+_PACKED = ("_result", "_stdout", "_stderr", _JUNIT, _RECORD)
+
+
+class LogFolder:
+    """Nothing here raises: a log that cannot be written is no reason to refuse a job."""
+
+    def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
+        self.path, self._warn = path, warn
+        self._warned = False
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not self._warned:
+                self._warned = True
+                self._warn(
+                    f"Logs cannot be kept in {self.path}: {error.strerror}. Mount a volume that "
+                    "this user can write to, and name it in LOG_MOUNT_DIR."
+                )
+
+    def begin(self, trigger: str, recipe: str) -> "RunLog":
+        stamp = f"{datetime.now(UTC):%Y-%m-%dT%H-%M-%S.%fZ}"
+        return RunLog(self, self.path / f"{stamp}_{trigger}_{names.fit(recipe)}")
+
+    def recover(self, node: str) -> list[Run]:
+        """Pack the records that killed runs left open. Gives those of this node."""
+        killed = []
+        for path in self._listed(_RECORD):
+            # Skipped: one that is being written, has just been packed, or is another user's.
+            with suppress(OSError), path.open("r+b") as held:
+                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                try:
+                    run = record.read(path)
+                except InputError:
+                    _pack(_stem(path, _RECORD), None, {})
+                    continue
+                if run.start.node == node:
+                    result = json.dumps([summary.iteration(1, run)])
+                    _pack(_stem(path, _RECORD), run, {"_result": result})
+                    killed += [] if run.end else [run]
+        return killed
+
+    def prune(self) -> None:
+        """Delete the oldest runs, those that found corruption last. Other files are not ours."""
+        with self.writing():
+            stems = [_stem(path, f"{_RECORD}.gz") for path in self._listed(f"{_RECORD}.gz")]
+            sizes = {stem: sum(map(_size, _packed(stem))) for stem in stems}
+            if _fits(sizes):
+                return
+            corrupt = [stem for stem in stems[:-1] if _found_corruption(stem)]
+            # Of a crash loop's many such runs, the first is the one to keep.
+            for stem in [*(s for s in stems[:-1] if s not in corrupt), *reversed(corrupt)]:
+                if _fits(sizes):
+                    break
+                del sizes[stem]
+                for path in _packed(stem):
+                    with suppress(FileNotFoundError, PermissionError):
+                        path.unlink()
+
+    def _listed(self, ending: str) -> list[Path]:
+        with self.writing():
+            return sorted(self.path.glob(f"[0-9][0-9][0-9][0-9]-*Z_*{ending}"))
+        return []
+
+
+class RunLog:
+    """An observer. The record stays open and locked until it is packed."""
+
+    def __init__(self, folder: LogFolder, stem: Path) -> None:
+        self._folder, self._stem = folder, stem
+        self._open = ExitStack()
+        self._record: BinaryIO | None = None
+
+    def __call__(self, event: Event, run: Run) -> None:
+        with self._folder.writing():
+            if self._record is None:
+                # Locked before it has its name, or another pod might take it for a killed run's.
+                unnamed = Path(f"{self._stem}.new")
+                self._record = self._open.enter_context(unnamed.open("xb", buffering=0))
+                try:
+                    fcntl.flock(self._record, fcntl.LOCK_EX)
+                finally:
+                    unnamed.rename(f"{self._stem}{_RECORD}")
+            self._record.write(f"{record.encode(event)}\n".encode())
+
+    def pack(self, run: Run, result: str, stdout: str) -> None:
+        details = (finding.detail for each in run.results for finding in each.findings)
+        stderr = "\n".join(filter(None, dict.fromkeys(details)))
+        with self._folder.writing(), self._open:
+            _pack(self._stem, run, {"_result": result, "_stdout": stdout, "_stderr": stderr})
+        self._folder.prune()
+
+
+def _pack(stem: Path, run: Run | None, texts: Mapping[str, str]) -> None:
+    for ending, text in texts.items():
+        Path(f"{stem}{ending}.gz").write_bytes(gzip.compress(text.encode(errors="replace")))
+    if run:
+        junit.write(run, Path(f"{stem}{_JUNIT}"))
+        _compress(Path(f"{stem}{_JUNIT}"))
+    _compress(Path(f"{stem}{_RECORD}"))
+
+
+def _compress(path: Path) -> None:
+    with path.open("rb") as plain, gzip.open(f"{path}.gz", "wb") as packed:
+        shutil.copyfileobj(plain, packed)
+    path.unlink()
+
+
+def _stem(path: Path, ending: str) -> Path:
+    return path.with_name(path.name.removesuffix(ending))
+
+
+def _packed(stem: Path) -> list[Path]:
+    return [Path(f"{stem}{ending}.gz") for ending in _PACKED]
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def _fits(sizes: Mapping[Path, int]) -> bool:
+    return len(sizes) <= MOST_RUNS and sum(sizes.values()) <= MOST_BYTES
+
+
+def _found_corruption(stem: Path) -> bool:
+    mark = f'"cause":"{Cause.WRONG_RESULT}"'.encode()
+    try:
+        with gzip.open(f"{stem}{_RECORD}.gz") as lines:
+            return any(mark in line for line in lines)
+    except (OSError, EOFError, zlib.error):
+        return False
