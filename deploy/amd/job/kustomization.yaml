@@ -1,0 +1,17 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: default
+resources: [../../base/job]
+images:
+  - {name: hwval, newName: registry.example/hwval, newTag: rocm} # your build
+patches:
+  - target: {kind: Job}
+    patch: |-
+      # To test a whole node, ask for all its GPUs.
+      - op: add
+        path: /spec/template/spec/containers/0/resources
+        value: {limits: {amd.com/gpu: 1}}
+      # The groups that own /dev/kfd and /dev/dri: `getent group video render` on the node.
+      - op: add
+        path: /spec/template/spec/securityContext/supplementalGroups
+        value: [44, 110]

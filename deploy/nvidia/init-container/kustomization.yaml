@@ -1,0 +1,15 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: default
+resources: [../../base/init-container]
+images:
+  - {name: hwval, newName: registry.example/hwval, newTag: cuda} # your build
+patches:
+  - target: {kind: Deployment}
+    patch: |-
+      - op: add
+        path: /spec/template/spec/initContainers/0/resources
+        value: {limits: {nvidia.com/gpu: 1}}
+      - op: add
+        path: /spec/template/spec/containers/0/resources
+        value: {limits: {nvidia.com/gpu: 1}}
