@@ -33,25 +33,25 @@ def clear(
     wanted = {device.strip().lower() for device in devices}
     place = Place(node_name.strip() or Place.of(os.environ).node)
     # An operator's own machine, where kubectl works, counts as configured.
-    usual = Path("~/.kube/config").expanduser()
+    usual = Path(os.environ.get("HOME", "/"), ".kube/config")
     environment = ({"KUBECONFIG": str(usual)} if os.access(usual, os.R_OK) else {}) | os.environ
     node, memory = Node(client.Cluster(environment), place.node), Memory(place.node)
 
     def is_named(fault: Fault) -> bool:
         return fault.device.lower() in wanted
 
-    cleared = memory.forget(is_named)
     try:
+        cleared = memory.forget(is_named)
         if client.is_configured(environment) or not cleared:
             cleared += memory.exchange(node, lifts=is_named)
-    except client.ClusterError as error:
+    except (client.ClusterError, OSError) as error:
         print(printable(f"hwval: {error}"), file=sys.stderr)
         raise typer.Exit(3) from None
     for fault in {fault.device: fault for fault in cleared}.values():
         message = printable(f"{fault.device} was cleared on request, of its {fault}")
         print(message)
         with suppress(client.ClusterError):  # an operator's account need not be able to post
-            notice = events.Notice("HardwareCleared", message, bool(fault.drill))
+            notice = events.Notice("FaultCleared", message, bool(fault.drill))
             events.post_on_node(node.cluster, place, notice)
     if unknown := wanted - {fault.device.lower() for fault in cleared}:
         known = ", ".join(fault.device for fault in memory.recall()) or "none"

@@ -20,11 +20,11 @@ def entrypoint(
         typer.Argument(metavar="[-- COMMAND...]", help="Become this if the check passes."),
     ] = None,
     config: Annotated[
-        Path | None,
+        str,
         _flag(
             "test-runner-cfg-path", metavar="FILE", help="Default: /etc/test-runner/config.json."
         ),
-    ] = None,
+    ] = "",
     show_version: Annotated[bool, _flag("version", help="Print the version.")] = False,
     rvs_folder: Annotated[str, _flag("rvs-test-case-dir", hidden=True)] = "",
     _: Annotated[str, _flag(*_UNUSED, hidden=True)] = "",
@@ -43,5 +43,5 @@ def entrypoint(
     from pytest_hwval.testrunner import main
     from pytest_hwval.testrunner.config import DEFAULT_PATH
 
-    request = main.Request(config or DEFAULT_PATH, command or (), rvs_folder)
+    request = main.Request(Path(config or DEFAULT_PATH), command or (), rvs_folder)
     raise typer.Exit(main.main(request, signals))

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from pytest_hwval.kube import client
 
-PATIENCE_SECONDS = 8.0
+PATIENCE_SECONDS = 7.0
 """How long one process waits for the API server, all its waits taken together."""
 
 

@@ -8,11 +8,12 @@ from pytest_hwval.kube import names
 from pytest_hwval.kube.client import Json
 from pytest_hwval.results.case import CaseResult
 from pytest_hwval.results.outcome import Cause, Outcome
-from pytest_hwval.results.run import Run
+from pytest_hwval.results.run import Run, node_case
 
 MOST_BYTES = 256 << 10
 _NO_GPU = "No GPU detected by amd-smi"
 _WHOLE_NODE = "node"
+_NOTHING_VERIFIED = node_case("verified").title
 _REASONS = {
     "failure": "TestFailed",
     "timedout": "TestTimedOut",
@@ -45,14 +46,16 @@ def iteration(number: int, run: Run, *, by_index: bool = False) -> Json:
             words[key][case] = min(word, words[key].get(case, word), key=list(_REASONS).index)
     item: Json = {
         "number": number,
-        # Types that a GPU lacks were not asked for, and are noise beside those that ran.
-        "suitesResult": {
-            key: {case: word for case, word in cases.items() if word != "skipped"} or cases
-            for key, cases in words.items()
-        },
+        "suitesResult": {key: _without_noise(cases) for key, cases in words.items()},
         "status": "timed_out" if has_cause(run, Cause.TIMEOUT) else "completed",
     }
     return item | ({"drill": ",".join(run.start.drill)} if run.start.drill else {})
+
+
+def _without_noise(cases: dict[str, str]) -> dict[str, str]:
+    """Types that a GPU lacks were not asked for, and are shown only if nothing else ran."""
+    ran = {case: word for case, word in cases.items() if word != "skipped"}
+    return ran if ran.keys() - {_NOTHING_VERIFIED} else cases
 
 
 def _entries(result: CaseResult, keys: dict[str, str]) -> Iterator[tuple[str, str, str]]:
@@ -75,7 +78,7 @@ def reason(iterations: Sequence[Json]) -> str:
         for case, word in cases.items()
     ]
     unjudged = {case for case, word in results if word not in ("success", "skipped")}
-    if unjudged == {"node.verified"} and any(word == "skipped" for _, word in results):
+    if unjudged == {_NOTHING_VERIFIED} and any(word == "skipped" for _, word in results):
         return _REASONS["skipped"]
     words = {word for _, word in results} or {"queued"}
     return next(reason for word, reason in _REASONS.items() if word in words)

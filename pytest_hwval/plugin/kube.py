@@ -27,7 +27,7 @@ from pytest_hwval.results.device import Device
 from pytest_hwval.results.outcome import Cause, Finding, Outcome
 from pytest_hwval.results.run import CaseFinished, Event, Run, RunFinished, RunStarted, node_case
 
-_PART_REASONS = {Outcome.FAILED: "HardwareFailed", Outcome.INCOMPLETE: "HardwareNotJudged"}
+_PART_REASONS = {Outcome.FAILED: "CheckFailed", Outcome.INCOMPLETE: "CheckIncomplete"}
 
 
 class NodeReporter:
@@ -89,10 +89,10 @@ class NodeReporter:
 
     def conclude(self, iterations: Sequence[Json], devices: Sequence[Device]) -> None:
         """Take the labels off, and post AMD's event for the recipe's iterations."""
-        self.release()
+        self._release()
         self.post(summary.reason(iterations), summary.message(iterations), devices)
 
-    def release(self) -> None:
+    def _release(self) -> None:
         self._send("take the labels off the node", self._hold.release)
 
     def post(self, reason: str, message: str, devices: Sequence[Device] = ()) -> None:
@@ -113,7 +113,9 @@ class NodeReporter:
 
     def finish(self) -> None:
         """Wait, within the courier's patience, until the cluster has heard everything."""
-        self.release()
+        if self._found:  # in case the API server was away at that moment
+            self._send("record the fault on the node", self._exchange)
+        self._release()
         if self._courier:
             self._courier.finish()
 
@@ -143,7 +145,7 @@ class NodeReporter:
         def lift() -> None:
             for fault in self._memory.exchange(self._node, lifts=is_lifted):
                 message = f"{fault.device} passed {run.start.recipe}, which clears its {fault}"
-                notice = Notice("HardwareCleared", message, bool(fault.drill))
+                notice = Notice("FaultCleared", message, bool(fault.drill))
                 events.post_on_node(self._node.cluster, self._place, notice)
 
         self._send("clear the fault on the node", lift)
@@ -177,6 +179,7 @@ class SingleRunReporter(NodeReporter):
         # Kept until the end, because pytest would capture them as some test's output.
         self._warnings: list[str] = []
         self._stream = sys.stderr
+        whole_recipe &= not settings.fft_case
         policy = Policy(Place.of(os.environ), settings.quarantine, whole_recipe)
         super().__init__(policy, Cluster(os.environ), self._warnings.append)
         self.recipe = Path(settings.recipe).stem

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from pytest_hwval.kube import names
 from pytest_hwval.kube.faults import WHOLE_NODE, Fault
 from pytest_hwval.kube.place import PRE_START, Place
 from pytest_hwval.reports.text import printable
@@ -75,7 +76,9 @@ class Policy:
             device.id,
             f"Have it pass {CLEARING_RECIPE}, or clear it with `{clear}`.",
         )
-        selected = device.address if device.kind != "cpu" else f"cpu/{len(run.start.devices)}"
+        selected = device.address
+        if device.cores:  # a slice cannot be named by itself
+            selected = f"cpu/{int(names.index(run.start.devices[-1])) + 1}"
         repeat = shlex.join(["hwval", "run", CLEARING_RECIPE, "--device", selected, "--kube"])
         return CaseResult(node_case("history", device.id, repeat), (finding,))
 
