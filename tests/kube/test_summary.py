@@ -1,0 +1,57 @@
+import json
+
+import pytest
+
+from pytest_hwval.kube import summary
+from pytest_hwval.reports import parts
+from pytest_hwval.results.case import Case, CaseResult
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import Cause, Finding
+from pytest_hwval.results.run import node_case
+from tests.support.results import run_of
+
+GPUS = [Device(id="gpu0", kfd_id=111), Device(id="gpu1", kfd_id=222)]
+
+
+def result(name, cause=None, devices=("gpu0",)):
+    findings = (Finding(cause, "planted", devices[-1]),) if cause else ()
+    return CaseResult(Case(name, "s", name, devices=devices), findings)
+
+
+def item(*results, number=1):
+    return summary.iteration(number, run_of(GPUS, results))
+
+
+@pytest.mark.parametrize(
+    ("causes", "reason"),
+    [
+        ([None, Cause.NOT_APPLICABLE], "TestPassed"),
+        ([None, Cause.CRASH], "TestIncomplete"),
+        ([Cause.CRASH, Cause.TIMEOUT], "TestTimedOut"),
+        ([Cause.TIMEOUT, Cause.HANG, None], "TestFailed"),
+        ([], "TestIncomplete"),
+    ],
+)
+def test_the_gravest_iteration_decides(causes, reason):
+    assert summary.reason([item(result("a", cause)) for cause in causes]) == reason
+
+
+def test_all_skipped_is_not_a_pass():
+    nothing = CaseResult(node_case("verified", "gpu0"), (Finding(Cause.NOTHING_VERIFIED, ""),))
+    assert summary.reason([item(result("a", Cause.NOT_APPLICABLE), nothing)]) == "TestSkipped"
+
+
+def test_a_case_on_two_gpus_blames_only_the_one_at_fault():
+    results = [result("both", Cause.HANG, ("gpu0", "gpu1")), result("own")]
+    words = item(*results)["suitesResult"]
+    assert words == {"222": {"s.both": "failure"}, "111": {"s.own": "success"}}
+    assert [problem.id for problem in parts.problems(run_of(GPUS, results))] == ["gpu1"]
+
+
+def test_a_message_past_its_limit_is_still_json_and_keeps_the_failure():
+    items = [item(result("a"), number=number) for number in range(1, 5000)]
+    message = summary.message([*items, item(result("a", Cause.HANG), number=5000)])
+    assert summary.MOST_BYTES / 2 < len(message) <= summary.MOST_BYTES
+    assert json.loads(message)[-1]["suitesResult"] == {"111": {"s.a": "failure"}}
+    huge = item(result("a" * summary.MOST_BYTES), result("b", Cause.HANG))
+    assert json.loads(summary.message([huge]))[0]["suitesResult"] == {"111": {"result": "failure"}}

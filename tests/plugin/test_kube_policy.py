@@ -1,0 +1,82 @@
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+
+from pytest_hwval.kube.faults import Fault
+from pytest_hwval.kube.place import MANUAL, PRE_START, Place, Pod
+from pytest_hwval.plugin.kube_policy import Policy
+from pytest_hwval.results.case import Case, CaseResult
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.outcome import Cause, Finding, Outcome
+from tests.support.results import run_of
+
+GPUS = [Device(id="gpu0", uuid="GPU-a"), Device(id="gpu1", uuid="GPU-b")]
+LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
+HUNG = Fault(device="GPU-a", cause="hang", case="gemm.stress", message="", time=LONG_AGO)
+CORRUPT = HUNG.model_copy(update={"corrupted": True})
+
+
+def policy(trigger=MANUAL, **choices):
+    place = Place("n1", Pod("default", "pod"), trigger)
+    return Policy(place, **{"quarantine": True, "whole_recipe": True} | choices)
+
+
+def result(cause=None, device="gpu0", check="stress"):
+    findings = (Finding(cause, "planted", device),) if cause else ()
+    return CaseResult(Case(check + device, "gemm", check, devices=(device,)), findings)
+
+
+def quarantining_causes(policy, **facts):
+    run = run_of(GPUS, [], **facts)
+    return {c for c in Cause for f in policy.faults_in(result(c), run) if f.quarantined}
+
+
+def test_only_new_evidence_against_hardware_quarantines():
+    failures = {cause for cause in Cause if cause.outcome is Outcome.FAILED}
+    hardware = failures - {Cause.ASSERTION, Cause.EARLIER_CORRUPTION}
+    slow = {Cause.OUT_OF_LIMIT, Cause.BELOW_PEERS}
+    assert quarantining_causes(policy()) == hardware
+    assert quarantining_causes(policy(PRE_START)) == hardware - slow
+    assert not quarantining_causes(policy(), drill=("hang",))
+    assert not quarantining_causes(policy(quarantine=False))
+
+
+def test_a_drill_outside_a_pod_leaves_nothing():
+    outside, drill = replace(policy(), place=Place("n1")), run_of(GPUS, [], drill=("nan",))
+    assert not list(outside.faults_in(result(Cause.WRONG_RESULT), drill))
+
+
+@pytest.mark.parametrize(
+    ("fault", "rules", "results", "facts", "lifted"),
+    [
+        (CORRUPT, policy(), [result()], {"recipe": "burn-in"}, True),
+        (CORRUPT, policy(), [result(), result(Cause.HANG, "gpu1")], {"recipe": "burn-in"}, True),
+        (CORRUPT, policy(), [result()], {"recipe": "standard"}, False),
+        (CORRUPT, policy(), [result(device="gpu1")], {"recipe": "burn-in"}, False),
+        (CORRUPT, policy(), [result(), result(Cause.TIMEOUT)], {"recipe": "burn-in"}, False),
+        (CORRUPT, policy(), [result(Cause.NOT_APPLICABLE)], {"recipe": "burn-in"}, False),
+        (CORRUPT, policy(), [result()], {"recipe": "burn-in", "drill": ("slow",)}, False),
+        (CORRUPT, policy(whole_recipe=False), [result()], {"recipe": "burn-in"}, False),
+        (HUNG, policy(), [result()], {}, True),
+        (HUNG, policy(), [result(check="other")], {}, False),
+        (HUNG, policy(PRE_START), [result()], {}, False),
+    ],
+)
+def test_what_lifts_a_fault(fault, rules, results, facts, lifted):
+    assert rules.lifts(fault, run_of(GPUS, results, **facts)) is lifted
+
+
+def test_corruption_follows_the_card_through_new_indexes_and_partitions():
+    renumbered = Device(id="gpu5", uuid="GPU-a")
+    first, second = (replace(renumbered, kfd_id=1, partition="CPX", sibling=n) for n in (0, 1))
+    in_first = CORRUPT.model_copy(update={"device": first.address})
+
+    def bound(fault):
+        devices = (renumbered, first, second, Device(id="gpu0", uuid="GPU-b"))
+        return [bool(policy().held_against(device, [fault])) for device in devices]
+
+    assert bound(CORRUPT) == [True, True, True, False]
+    assert bound(in_first) == [True, True, False, False]
+    assert not any(bound(HUNG))
+    assert not policy().lifts(CORRUPT, run_of([first], [result(device="gpu5")], recipe="burn-in"))

@@ -1,0 +1,182 @@
+import json
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_hwval.recipes import recipe
+from pytest_hwval.recipes.limits import Limits
+from pytest_hwval.results.device import Device
+from pytest_hwval.results.measurement import Measurement
+from pytest_hwval.results.outcome import InputError
+from pytest_hwval.testrunner import config, recipes
+from pytest_hwval.testrunner.config import Entry
+from tests.support.pods import PRE_START, config_text
+
+WATCH = "AUTO_UNHEALTHY_GPU_WATCH"
+FULL = {
+    "Framework": "RVS",
+    "Recipe": "burn-in",
+    "Iterations": 2,
+    "StopOnFailure": False,
+    "TimeoutSeconds": 30,
+    "DeviceIDs": ["0", "2"],
+    "Arguments": "--parallel",
+}
+MEANT = Entry("burn-in", 2, False, 30.0, ("0", "2"))
+
+
+def entries(content, node="n1", trigger=PRE_START):
+    content = content.encode() if isinstance(content, str) else content
+    return [replace(e, place="") for e in config.parse(content, "c.json", node, trigger).entries]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        config_text(FULL),
+        config_text(FULL).lower(),
+        config_text(FULL).encode("utf-8-sig"),
+        config_text(FULL).encode("utf-16"),
+        "\r\n" + config_text(FULL).replace(", ", ",\r\n\r\n\t"),
+        config_text(FULL | {"Iterations": "2", "StopOnFailure": "FALSE", "TimeoutSeconds": "30s"}),
+        config_text(FULL | {"DeviceIDs": [0, 2], "Iterations": 2.0, "Framework": ""}),
+        config_text(FULL | {"DeviceIDs": "0, 2", "Recipe": " burn-in ", "Arguments": None}),
+    ],
+)
+def test_a_file_means_the_same_however_it_was_typed(content):
+    assert entries(content) == [MEANT]
+
+
+def test_defaults_and_unknown_keys(tmp_path):
+    read = config.parse(config_text({"Iteration": 5}).encode(), "c.json", "n1", PRE_START)
+    assert replace(read.entries[0], place="") == Entry("", 1, True, None, ())
+    assert "TestCases[0]: the unknown key 'Iteration' is ignored" in read.warnings[0]
+    assert config.load(tmp_path / "absent.json", "n1", PRE_START).entries == (Entry(),)
+
+
+def test_a_nodes_entry_replaces_the_global_one_whole():
+    document = json.loads(config_text(FULL))
+    locations = document["TestConfig"]["GPU_HEALTH_CHECK"]["TestLocationTrigger"]
+    locations["n1"] = {"TestParameters": {PRE_START: {"TestCases": [{"Recipe": "quick"}]}}}
+    locations["n2"] = {"TestParameters": {"MANUAL": {"TestCases": [{}]}}}
+    text = json.dumps(document)
+    assert (entries(text, "n1"), entries(text, "n3")) == ([Entry("quick")], [MEANT])
+    with pytest.raises(InputError, match=f"n2.TestParameters: has no {PRE_START}; it has MANUAL"):
+        entries(text, "n2")
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("", "c.json:1:1: not JSON"),
+        ('{\n"TestConfig": {,}}', "c.json:2:16: not JSON"),
+        (b'{"\xe9": 1}', "not JSON in UTF-8"),
+        ("[]", "expected an object"),
+        ("{}", "has no TestConfig"),
+        ("[" * 30 + "]" * 30, "more than 20 levels"),
+        ("[" * 500_000, "more than 20 levels"),
+        (" " * (2 << 20), "larger than the limit"),
+        (config_text(), "TestCases: must list from 1 to 100"),
+        (config_text(None), r"TestCases\[0\]: expected an object"),
+        (config_text({}).replace("global", "n9"), "neither for the node n1 nor for global"),
+        (config_text({"Iterations": 0}), r"TestCases\[0\].Iterations: 0 is not"),
+        (config_text({"Iterations": True}), "Iterations: True is not"),
+        (config_text({"TimeoutSeconds": 0}), "TimeoutSeconds: 0 is not"),
+        (config_text({"StopOnFailure": "perhaps"}), "StopOnFailure: unknown value"),
+        (config_text({"DeviceIDs": ["-1"]}), "DeviceIDs: '-1' is not an index"),
+        (config_text({"Recipe": "a\0.yaml"}), "Recipe: .* is not a name"),
+        (config_text({"Framework": "agfhc"}), "does not have the framework"),
+        (config_text({"Arguments": "--parallel,-i,3"}), "'-i' is for RVS"),
+    ],
+    ids=lambda value: str(value)[-25:],
+)
+def test_a_wrong_file_is_refused_with_place_and_cause(content, complaint):
+    with pytest.raises(InputError, match=complaint):
+        entries(content)
+
+
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)
+VALUES = st.recursive(SCALARS, lambda v: st.lists(v) | st.dictionaries(st.text(), v), max_leaves=4)
+
+
+@given(st.dictionaries(st.sampled_from(list(FULL)), VALUES, max_size=2))
+def test_any_values_give_a_case_that_can_run_or_a_message(case):
+    with suppress(InputError):
+        (entry,) = entries(config_text(case))
+        assert entry.iterations >= 1
+        assert entry.timeout is None or entry.timeout > 0
+
+
+@given(st.integers(0, 250), st.binary(max_size=4))
+def test_a_damaged_file_is_read_or_refused_by_name(at, damage):
+    content = config_text(FULL).encode()
+    try:
+        outcome = f"c.json has {len(entries(content[:at] + damage + content[at + 1 :]))}"
+    except InputError as error:
+        outcome = str(error)
+    assert outcome.startswith("c.json")
+
+
+SAMPLES = {
+    "pre_start.json": (PRE_START, "gst_single", 1200),
+    "manual_global_and_node.json": ("MANUAL", "babel", 1200),
+    "auto_global_and_node.json": (WATCH, "mem", 1200),
+    "auto_minimal.json": (WATCH, "gst_single", 600),
+    "logs_export.json": (WATCH, "gst_single", 600),
+}
+
+
+def test_amds_own_files_are_read_with_amds_meaning(samples):
+    paths = list((samples / "test-runner/config").glob("*.json"))
+    assert {path.name for path in paths} == set(SAMPLES)
+    for path in paths:
+        trigger, on_node1, timeout = SAMPLES[path.name]
+        for node, name in (("node1", on_node1), ("node2", "gst_single")):
+            assert entries(path.read_bytes(), node, trigger) == [Entry(name, 1, True, timeout)]
+        read = config.load(path, "node1", trigger)
+        assert (read.exports_logs, read.warnings) == (path.name == "logs_export.json", ())
+        with pytest.raises(InputError, match="has no"):
+            config.load(path, "node1", "MANUAL" if trigger != "MANUAL" else PRE_START)
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "timeout"),
+    [
+        ("GST_Single", "gst_single", 3600),
+        ("NPS4/CPX/gst_single", "gst_single", 3600),
+        ("gst_stress", "gst_stress", 3600),
+        ("Burn_In", "burn-in", None),
+    ],
+)
+def test_recipe_names(name, source, timeout):
+    chosen = recipes.choose(name, Path())
+    assert (chosen.source, chosen.default_timeout) == (source, timeout)
+    assert recipe.load(chosen.source).gemm
+
+
+def test_each_case_of_gst_single_has_amds_target_for_the_model():
+    gpu, limits = Device(id="gpu0", model="AMD Instinct MI300X"), Limits.load(None)
+    measured = Measurement("gemm.throughput", 500, "TFLOP/s", gpu.id)
+    cases = recipe.load("gst_single").gemm.cases
+    targets = {case.name: limits.apply(measured, case.name, gpu).reference.value for case in cases}
+    assert targets == {"fp64": 70, "fp32": 100, "fp16": 523, "bf16": 552, "fp8": 981}
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"),
+    [
+        ("babel", "no equivalent"),
+        ("NPS2/DPX/pbqt_single", "no equivalent"),
+        ("levels/rvs_level_3", "no equivalent"),
+        ("MI300X/gst_single.conf", "RVS files cannot be read"),
+        ("gstsingle", "did you mean 'gst_single'"),
+        ("absent.yaml", "No such file"),
+    ],
+)
+def test_a_recipe_that_we_do_not_have_is_not_replaced_by_another(name, complaint):
+    with pytest.raises(InputError, match=complaint):
+        recipes.choose(name, Path())

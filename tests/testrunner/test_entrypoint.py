@@ -1,0 +1,97 @@
+"""What the entrypoint does with or without a cluster."""
+
+import json
+import re
+import signal
+import sys
+
+import pytest
+
+from tests.support.pods import Pod
+from tests.support.runs import read_junit
+from tests.support.simulated import Node
+
+TOO_HIGH = "limits: [{measure: gemm.throughput, case: fp32, min: 1e9}]"
+
+
+@pytest.fixture
+def pod(shell):
+    return Pod(shell)
+
+
+def words(pod):
+    return [
+        (item["number"], *(word for gpu in item["suitesResult"].values() for word in gpu.values()))
+        for text in pod.logged("result")
+        for item in json.loads(text)
+    ]
+
+
+def test_all_cases_run_and_stop_on_failure_ends_only_its_own(shell, pod):
+    shell.write("pod/other.yaml", "gemm: {duration: 0.05, cases: [{type: fp64, shape: 64}]}")
+    pod.configure(
+        {"Iterations": 3},
+        {"Iterations": 2, "StopOnFailure": False},
+        {"Iterations": 2, "Recipe": "other.yaml"},
+    )
+    limits = str(shell.write("limits.yaml", TOO_HIGH))
+    done = pod.run("--", "touch", "started", HWVAL_LIMITS=limits, HWVAL_OUT="out")
+    assert (done.code, (shell.folder / "started").exists()) == (1, False)
+    failed, passed = "failure", "success"
+    assert words(pod) == [(1, failed), (1, failed), (2, failed), (1, passed), (2, passed)]
+    outcomes = [read_junit(shell.folder / f"out/{run}/junit.xml")[0].outcome for run in (1, 5)]
+    assert outcomes == ["failed", "passed"]
+
+
+def test_it_becomes_the_job_with_its_arguments_environment_and_signals(shell, pod):
+    job = 'echo "$$ $1 ${TMPDIR:-none}"; grep SigIgn /proc/$$/status; exit 7'
+    process = pod.start("--", "sh", "-c", job, "-", "-version $HOME", TEST_TRIGGER="", TMPDIR="")
+    done = shell.finish(process)
+    assert (done.code, f"{process.pid} -version $HOME none" in done.output) == (7, True)
+    ignored = int(re.search(r"SigIgn:\s*(\w+)", done.output)[1], 16)
+    assert not ignored & 1 << signal.SIGPIPE - 1
+    assert pod.termination_message == "", "that is the job's to write"
+    stamp = r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d\.\d{6}Z_PRE_START_JOB_CHECK_tiny_"
+    assert {re.sub(stamp, "", path.name) for path in pod.logs.iterdir()} == {
+        *("result.gz", "stdout.gz", "stderr.gz", "run.jsonl.gz", "junit.xml.gz"),
+        "test-runner.log",
+    }
+    assert "Verdict: PASSED" in pod.logged("stdout")[0]
+
+
+def test_an_unwritable_log_folder_does_not_change_a_pass(shell, pod):
+    done = pod.run(LOG_MOUNT_DIR=str(shell.write("file", "") / "logs"))
+    assert (done.code, done.output.count("name it in LOG_MOUNT_DIR")) == (0, 1)
+
+
+def test_the_timeout_of_the_whole_run_ends_all_iterations(pod):
+    pod.configure({"Iterations": 1000, "StopOnFailure": False})
+    assert pod.run(HWVAL_TIMEOUT="1", HWVAL_DURATION="1h").code == 1
+    assert words(pod) == [(1, "timedout")]
+
+
+def test_the_key_can_be_the_index_on_amd_too(shell):
+    pod = Pod(shell, machine=Node(shell.folder, "amd", 1))
+    assert pod.run(HWVAL_GPU_KEY="Index").code == 0
+    assert list(json.loads(pod.logged("result")[0])[0]["suitesResult"]) == ["0"]
+
+
+@pytest.mark.parametrize(
+    ("case", "arguments", "variables", "complaint"),
+    [
+        ({}, [], {"TEST_TRIGGER": ""}, "AUTO_UNHEALTHY_GPU_WATCH, AMD's default, is not supported"),
+        ({}, [], {"TEST_CATEGORY": "NIC"}, "TEST_CATEGORY: unknown value"),
+        ({}, [], {"HWVAL_KUBE": "maybe"}, "HWVAL_KUBE: unknown value"),
+        ({}, ["-rvs-test-case-dir=/conf"], {}, "RVS files cannot be read"),
+        ({}, ["-rvs-path", "/rvs", "-verbose"], {}, "'-verbose' is not an option"),
+        ({}, ["--", f"{sys.executable}-absent"], {}, "is not a program on PATH"),
+        ({"Recipe": "iet_stress"}, [], {}, "Recipe: AMD's recipe iet_stress has no equivalent"),
+        ({"DeviceIDs": ["0", "3"]}, [], {}, "DeviceIDs: no device has the index 3"),
+    ],
+)
+def test_what_cannot_be_done_is_said_and_never_passes(pod, case, arguments, variables, complaint):
+    pod.configure(case)
+    done = pod.run(*arguments, **variables)
+    assert (done.code, "Traceback" in done.output, pod.logged("result")) == (1, False, [])
+    assert pod.termination_message.startswith("TestConfigError")
+    assert complaint in pod.termination_message
