@@ -179,10 +179,9 @@ class SingleRunReporter(NodeReporter):
         # Kept until the end, because pytest would capture them as some test's output.
         self._warnings: list[str] = []
         self._stream = sys.stderr
-        whole_recipe &= not settings.fft_case
         policy = Policy(Place.of(os.environ), settings.quarantine, whole_recipe)
         super().__init__(policy, Cluster(os.environ), self._warnings.append)
-        self.recipe = Path(settings.recipe).stem
+        self.recipe = Path(settings.recipe).stem or "custom"  # --fft-case needs no recipe
 
     def __call__(self, event: Event, run: Run) -> None:
         super().__call__(event, run)

@@ -61,8 +61,7 @@ class _Start:
         wanted = KUBE.is_on(os.environ.get(KUBE.variable))
         in_cluster = client.is_configured(os.environ) if wanted is None else wanted
         quarantine = in_cluster and bool(QUARANTINE.is_on(os.environ.get(QUARANTINE.variable)))
-        whole_recipe = not os.environ.get("HWVAL_FFT_CASE")
-        policy = Policy(self._place, quarantine, whole_recipe)
+        policy = Policy(self._place, quarantine, whole_recipe=True)
         cluster = client.Cluster(os.environ) if in_cluster else None
         self._reporter = NodeReporter(policy, cluster, _warn)
         if not in_cluster:
