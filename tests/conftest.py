@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import needs
 from tests.support.runs import Shell
+from tests.testbeds.kube import control_plane, kube_node  # noqa: F401
 
 settings.register_profile(
     "seeded",

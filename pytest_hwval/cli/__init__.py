@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pytest_hwval.cli import diagnose, inventory, recipes, run
+from pytest_hwval.cli import clear, diagnose, entrypoint, inventory, recipes, run
 from pytest_hwval.results.outcome import InputError
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app.command()(run.run)
 app.command()(inventory.inventory)
 app.command()(recipes.recipes)
 app.command()(diagnose.diagnose)
+app.command(context_settings=entrypoint.CONTEXT)(entrypoint.entrypoint)
+app.command()(clear.clear)
 
 
 def _print_version(asked: bool) -> None:

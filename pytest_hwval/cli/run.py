@@ -13,12 +13,14 @@ from pytest_hwval.plugin.options import OPTIONS, RECIPE, Option
 def run(**given: Any) -> None:
     """Test this machine. Exits 0 if it passed, 1 if it failed, 3 if it could not be judged."""
     signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))  # `launch` unblocks
-    from pytest_hwval.plugin import launch, settings
+    from pytest_hwval.plugin import launch, recorder, settings
     from pytest_hwval.reports import terminal
     from pytest_hwval.reports.progress import ProgressReport
 
     console = terminal.console_on(sys.stdout)
-    finished = launch.run(settings.parse(given), given["keyword"], [ProgressReport(console)])
+    chosen, keyword = settings.parse(given), given["keyword"]
+    kube = recorder.kube_observers(chosen, whole_recipe=not keyword)
+    finished = launch.run(chosen, keyword, [ProgressReport(console), *kube])
     terminal.print_summary(finished.run, console)
     raise typer.Exit(finished.exit_code)
 
@@ -28,8 +30,8 @@ def _parameter(option: Option) -> Parameter:
     if option is RECIPE:
         info = typer.Argument(metavar=option.metavar, help=text)
     else:
-        info = typer.Option(f"--{option.name}", metavar=option.metavar, help=text)
-    kind: Any = (list[str] if option.repeatable else str) | None
+        info = typer.Option(f"--{option.name}", metavar=option.metavar or None, help=text)
+    kind: Any = (list[str] if option.repeatable else bool if option.is_switch else str) | None
     return Parameter(
         option.key, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, info]
     )

@@ -13,7 +13,7 @@ from pytest_hwval.plugin import cases, entry, settings
 from pytest_hwval.plugin.controller import Controller
 from pytest_hwval.plugin.options import OPTIONS
 from pytest_hwval.plugin.plan import Plan, find_devices, read_files
-from pytest_hwval.plugin.recorder import Recorder
+from pytest_hwval.plugin.recorder import Recorder, kube_observers
 from pytest_hwval.plugin.runner import Runner
 from pytest_hwval.plugin.sharing import RunFolder
 from pytest_hwval.plugin.stopping import Stopper
@@ -73,7 +73,8 @@ class Activation:
         if self._controller or self._is_xdist_worker or self._listing:
             return
         stopper = stopper or self._stopper(plan.settings.seconds_left, self._folder.enlisted)
-        self._controller = Controller(self._config, recorder or Recorder(plan), stopper)
+        recorder = recorder or Recorder(plan, kube_observers(plan.settings, whole_recipe=False))
+        self._controller = Controller(self._config, recorder, stopper)
         self._config.pluginmanager.register(self._controller, "hwval-controller")
 
     def tests_collected(self, session: pytest.Session) -> None:

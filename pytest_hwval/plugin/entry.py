@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_hwval.plugin.options import OPTIONS
+from pytest_hwval.plugin.options import KUBE, OPTIONS
 
 if TYPE_CHECKING:
     from pytest_hwval.plugin.activation import Activation
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pytest_hwval.plugin.evidence import Evidence
     from pytest_hwval.plugin.handles import Gpu, Gpus, Measure
     from pytest_hwval.plugin.kernel_log import KernelLog
+    from pytest_hwval.plugin.kube_labels import NodeLabels
     from pytest_hwval.plugin.runner import Runner
 
 # The public fixtures are known by these, which they depend on. A `gpu` that is somebody
@@ -68,10 +69,15 @@ def _is_asked_for(config: pytest.Config) -> bool:
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("hwval", "hardware validation")
     for option in OPTIONS:
+        takes: dict[str, Any] = {"action": "store_true"}
+        if not option.is_switch:
+            takes = {
+                "action": "append" if option.repeatable else "store",
+                "metavar": option.metavar,
+            }
         group.addoption(
             f"--hwval-{option.name}",
-            action="append" if option.repeatable else "store",
-            metavar=option.metavar,
+            **takes,
             help=f"{option.help} Also {option.variable}.",
         )
 
@@ -87,6 +93,13 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "hwval_any: run once, on whichever device is free")
     config.addinivalue_line("markers", "hwval_gpus(n): give the gpus fixture n devices")
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    # Under --kube every test is a case, or the event could say that a failing run had passed.
+    reports = item.config.getoption(KUBE.pytest_dest) or KUBE.is_on(os.environ.get(KUBE.variable))
+    if reports and isinstance(item, pytest.Function) and not uses_plugin(item):
+        item.fixturenames.insert(0, CASE_FIXTURE)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -209,3 +222,12 @@ def kernel_log(_hwval_case: Evidence) -> KernelLog:
     from pytest_hwval.plugin.kernel_log import KernelLog
 
     return KernelLog()
+
+
+@pytest.fixture
+def node_labels() -> Iterator[NodeLabels]:
+    """``node_labels.set({key: value})`` labels this Kubernetes node until the test ends."""
+    from pytest_hwval.plugin.kube_labels import borrowed
+
+    with borrowed() as labels:
+        yield labels

@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,7 +20,12 @@ from pytest_hwval.plugin.stopping import Stopper
 from pytest_hwval.results.outcome import Cause, Finding, InputError
 
 
-def run(settings: Settings, keyword: str = "", observers: Sequence[Observer] = ()) -> Recorder:
+def run(
+    settings: Settings,
+    keyword: str = "",
+    observers: Sequence[Observer] = (),
+    narrow: Callable[[Plan], Plan] = lambda plan: plan,
+) -> Recorder:
     """Gives the finished run. Raises InputError before anything has run."""
     _check_keyword(keyword)
     plan, token = read_files(settings), os.urandom(12).hex()
@@ -29,12 +34,15 @@ def run(settings: Settings, keyword: str = "", observers: Sequence[Observer] = (
     recorder, errors = None, io.StringIO()
     try:
         stopper.admit_held_signals()
-        recorder = Recorder(find_devices(plan), observers)
+        recorder = Recorder(narrow(find_devices(plan)), observers)
         with _own_environment(), redirect_stderr(errors):
             launcher = Launcher(recorder, stopper, folder, token)
             pytest.main(_arguments(recorder.plan, keyword), plugins=[launcher])
     except KeyboardInterrupt:
         pass  # the stopper knows why
+    except Exception:
+        stopper.release()
+        raise
     finally:
         stopper.raises = False
         process.close_all()
@@ -44,6 +52,7 @@ def run(settings: Settings, keyword: str = "", observers: Sequence[Observer] = (
         broken = Finding(Cause.ERROR, f"pytest did not start: {errors.getvalue().strip()}")
         recorder.close(stopper.reason or broken)
     stopper.release()
+    recorder.signalled = bool(stopper.reason and stopper.reason.cause is Cause.INTERRUPTED)
     return recorder
 
 

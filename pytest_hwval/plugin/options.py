@@ -1,5 +1,8 @@
 """Each option, defined once for ``hwval run``, pytest and the environment."""
 
+SWITCH_WORDS = dict.fromkeys(("true", "yes", "on", "1"), True)
+SWITCH_WORDS |= dict.fromkeys(("false", "no", "off", "0"), False)
+
 
 class Option:
     # Not a dataclass: making one would cost every unrelated pytest run a millisecond.
@@ -8,9 +11,16 @@ class Option:
         self.key = name.replace("-", "_")
         self.variable = f"HWVAL_{self.key.upper()}"
         self.pytest_dest = f"hwval_{self.key}"
+        self.is_switch = not metavar
+
+    def is_on(self, text: str | None) -> bool | None:
+        """What a switch's variable says, if it says either."""
+        return SWITCH_WORDS.get((text or "").strip().lower())
 
 
 RECIPE = Option("recipe", "RECIPE", "quick (default), standard, burn-in or a recipe file.")
+KUBE = Option("kube", "", "Label this Kubernetes node while tests run, and post the result.")
+QUARANTINE = Option("quarantine", "", "With kube: taint the node if its hardware fails.")
 OPTIONS = (
     RECIPE,
     Option("device", "WHICH", "auto (default), gpu, cpu, cpu/N, or a list of ids or UUIDs."),
@@ -30,6 +40,8 @@ OPTIONS = (
     ),
     Option("fft-case", "TOKEN", "Run only this FFT, named as in a rocFFT log.", repeatable=True),
     Option("gtest", "PATH", "Run the cases of this GoogleTest program on each device."),
+    KUBE,
+    QUARANTINE,
     Option("seed", "N", "The seed of all test data. Default: a new one for each run."),
     Option("out", "DIR", "Write run.jsonl and junit.xml into this folder."),
 )

@@ -109,7 +109,7 @@ def _with_devices(plan: Plan) -> Plan:
 
 def _falls_back_to_cpu(settings: Settings, inventory: Inventory, machine: Machine) -> bool:
     # A scheduler takes a pass to mean that the job's GPUs are fine.
-    scheduled = "SLURM_JOB_ID" in machine.environment
+    scheduled = settings.kube or "SLURM_JOB_ID" in machine.environment
     wants_gpus = settings.device.lower() != "auto" or settings.expect.get("gpus") or scheduled
     return not (wants_gpus or inventory.devices or inventory.cards or inventory.hidden)
 

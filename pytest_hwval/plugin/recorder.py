@@ -4,11 +4,13 @@ import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
+from typing import Protocol, runtime_checkable
 
 from pytest_hwval.diagnosis.node import NodeWatch
 from pytest_hwval.host.machine import Machine
 from pytest_hwval.plugin.plan import Plan
 from pytest_hwval.plugin.repeat import Commands
+from pytest_hwval.plugin.settings import Settings
 from pytest_hwval.reports.folder import OutputFolder
 from pytest_hwval.results import closing
 from pytest_hwval.results.case import CaseResult
@@ -20,6 +22,21 @@ Observer = Callable[[Event, Run], None]
 EXIT_CODES = {Outcome.PASSED: 0, Outcome.FAILED: 1, Outcome.INCOMPLETE: 3}
 
 
+@runtime_checkable
+class Witness(Protocol):
+    """An observer that adds closing cases of its own."""
+
+    def testify(self, run: Run) -> Iterator[CaseResult]: ...
+
+
+def kube_observers(settings: Settings, *, whole_recipe: bool) -> list[Observer]:
+    if not settings.kube:
+        return []
+    from pytest_hwval.plugin.kube import SingleRunReporter
+
+    return [SingleRunReporter(settings, whole_recipe=whole_recipe)]
+
+
 class Recorder:
     def __init__(self, plan: Plan, observers: Sequence[Observer] = ()) -> None:
         self.plan, settings = plan, plan.settings
@@ -28,6 +45,8 @@ class Recorder:
         self.kernel = NodeWatch(Machine.current(), plan.devices)
         self._observers += [*observers, self.kernel.catch_up]
         self._interrupted = False
+        self.signalled = False
+        """A signal arrived, be it too late to cut anything short."""
         start = RunStarted(
             version=version("pytest-hwval"),
             node=os.environ.get("NODE_NAME") or platform.node(),
@@ -77,6 +96,9 @@ class Recorder:
             yield from closing.judge_devices(run)
             yield from self.kernel.judge(run, repeat)
         yield from closing.judge_coverage(run, repeat)
+        for observer in self._observers if uses_devices else ():
+            if isinstance(observer, Witness):
+                yield from observer.testify(run)
 
     @property
     def exit_code(self) -> int:

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pytest_hwval.plugin.options import OPTIONS
+from pytest_hwval.plugin.options import OPTIONS, SWITCH_WORDS
 from pytest_hwval.recipes import quantities, recipe
 from pytest_hwval.recipes.document import one_of
 from pytest_hwval.results.outcome import InputError
 from pytest_hwval.workloads.backends.faults import KINDS, Fault
 from pytest_hwval.workloads.fft import tokens
 
-Given = Mapping[str, str | Sequence[str] | None]
+Given = Mapping[str, str | bool | Sequence[str] | None]
 """The text of the options that were given, by `Option.key`."""
 
 
@@ -35,6 +35,8 @@ class Settings:
     inject: tuple[Fault, ...] = ()
     fft_case: tuple[str, ...] = ()
     gtest: Path | None = None
+    kube: bool = False
+    quarantine: bool = False
     seed: int = field(default_factory=lambda: random.SystemRandom().randrange(10**9))
     out: Path | None = None
     began: float = field(default_factory=time.monotonic)
@@ -49,6 +51,8 @@ def parse(given: Given, environment: Mapping[str, str] = os.environ) -> Settings
     values = {}
     for option in OPTIONS:
         text, origin = given.get(option.key), f"--{option.name}"
+        if text is True:
+            text = "true"
         if not text:
             text, origin = environment.get(option.variable), option.variable
         text = (text if isinstance(text, str) else ",".join(text or ())).strip()
@@ -59,7 +63,13 @@ def parse(given: Given, environment: Mapping[str, str] = os.environ) -> Settings
             raise InputError(f"{origin}: {error}") from None
     if "fft_case" in values or ("gtest" in values and "recipe" not in values):
         values["recipe"] = ""  # just those cases
+    if values.get("quarantine") and not values.get("kube"):
+        raise InputError("--quarantine needs --kube")
     return Settings(**values)
+
+
+def _switch(text: str) -> bool:
+    return SWITCH_WORDS[one_of("value", text, SWITCH_WORDS)]
 
 
 def _items(text: str) -> list[str]:
@@ -124,6 +134,8 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "inject": lambda text: tuple(map(_fault, _items(text))),
     "fft_case": _fft_cases,
     "gtest": _program,
+    "kube": _switch,
+    "quarantine": _switch,
     "seed": _whole_number,
     "out": _path,
 }

@@ -13,6 +13,8 @@ from pytest_hwval.results.outcome import InputError
 
 BUILTIN_FOLDER = Path(__file__).with_name("builtin")
 BUILTIN = ("quick", "standard", "burn-in")
+FROM_AMD = ("gst_single", "gst_stress")
+"""Recipes of AMD's test runner that have an equivalent here."""
 DEFAULT = "quick"
 
 
@@ -37,6 +39,8 @@ def find(name: str) -> Path:
     builtin = name.strip().lower().replace("_", "-")
     if builtin in BUILTIN:
         return BUILTIN_FOLDER / f"{builtin}.yaml"
+    if (from_amd := builtin.replace("-", "_")) in FROM_AMD:
+        return BUILTIN_FOLDER / f"{from_amd}.yaml"
     path = Path(name)
     if not path.suffix and len(path.parts) < 2 and not path.exists():
         raise InputError(document.unknown("recipe", name, BUILTIN))

@@ -34,6 +34,7 @@ class Cause(StrEnum):
         return cause
 
     WRONG_RESULT = "wrong-result", _FAILED, "Keep jobs off this device; return it if it recurs."
+    EARLIER_CORRUPTION = "earlier-corruption", _FAILED, "Have it pass burn-in, or clear it."
     HANG = "hang", _FAILED, "Read the kernel log, reset the device and test it again."
     DEVICE_MISSING = "device-missing", _FAILED, "Reboot; if it is still missing, reseat it."
     HARDWARE_ERROR = "hardware-error", _FAILED, "Keep jobs off this part; read the kernel log."
