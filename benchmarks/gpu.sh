@@ -18,12 +18,13 @@ hwval() { step "$python" -m pytest_hwval.cli "$@"; }
 hwval inventory
 hwval run --device gpu --out "$out/quick"
 hwval run layouts.yaml --device gpu --out "$out/layouts"
-hwval run standard -k fft --device gpu --out "$out/fft"
+hwval run burn-in -k fft --device gpu --out "$out/fft"
 step "$python" peaks.py --device gpu
 step "$python" fft_margins.py --device gpu --cases 100
 step "$python" gemm.py --device gpu --duration 1 --pairs 3 --shapes auto \
   --types fp64 fp32 tf32 fp16 bf16 fp8 int8
 step "$python" gemm.py --device gpu --duration 0.5 --pairs 3 --shapes 2048 --types fp32 bf16
+step "$python" steadiness.py --device gpu --runs 1
 step "$python" drills.py --device gpu -k 'gemm and bf16'
 step "$python" drills.py --device gpu -k 'fft and 97' --faults bitflip stuck-bit:0 no-write
 exit $failed

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from pytest_hwval.cli import screen
+
 CONTEXT = {"allow_interspersed_args": False, "ignore_unknown_options": True}
 _UNUSED = ("exporter-socket-path", "rvs-path", "amd-smi-path", "agfhc-path", "agfhc-test-case-dir")
 
@@ -43,5 +45,6 @@ def entrypoint(
     from pytest_hwval.testrunner import main
     from pytest_hwval.testrunner.config import DEFAULT_PATH
 
+    screen.forgive_errors()
     request = main.Request(Path(config or DEFAULT_PATH), command or (), rvs_folder)
     raise typer.Exit(main.main(request, signals))

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from pytest_hwval.cli import screen
 from pytest_hwval.plugin.options import OPTIONS, RECIPE, Option
 
 
@@ -17,6 +18,7 @@ def run(**given: Any) -> None:
     from pytest_hwval.reports import terminal
     from pytest_hwval.reports.progress import ProgressReport
 
+    screen.forgive_errors()
     console = terminal.console_on(sys.stdout)
     chosen, keyword = settings.parse(given), given["keyword"]
     kube = recorder.kube_observers(chosen, whole_recipe=not keyword)

@@ -96,7 +96,7 @@
 - marker: "NVRM: Xid ("
   part: gpu
   source: NVIDIA's Xid catalogue, as held in leptonai/gpud
-  prefix: 'NVRM: Xid \((?:PCI:)?<pci>\): '
+  prefix: 'NVRM: Xid \((?:PCI:)?<pci>(?: GPU-[^)]{1,40})?\): '  # MIG adds its instance
   suffix: '\b(?:, pid=''?(?P<pid>\d{1,9}))?'
   rules:
     - name: xid-application
@@ -173,11 +173,17 @@
       blames: hardware
       severity: recovery
       next_step: *nothing
+    - name: xid-reboot-required
+      pattern: '154(?=, .{0,200} to 0x\w+ \(Node Reboot Required\))'
+      says: Xid 154, the GPU cannot recover without a reboot
+      blames: hardware
+      severity: fatal
+      next_step: Reboot, and look for the Xid that caused it, which may be another GPU's.
     - name: xid-recovery-action
       pattern: '154'
-      says: Xid 154, the driver asks for a reset or a reboot because of another Xid
+      says: Xid 154, the driver asks for a reset because of another Xid
       blames: environment
-      severity: warning
+      severity: reset
       next_step: Look for the other Xid, which may be another GPU's.
     - name: xid-other
       pattern: '(?P<code>\d{1,5})'

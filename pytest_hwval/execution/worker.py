@@ -24,6 +24,7 @@ LEAST_START_SECONDS = 180.0
 """Importing torch from a cold network disk takes minutes, and says nothing of the device."""
 _MOST_HANGS = 2
 _OUTPUT_TAIL = 4000
+_ECC_ERROR = "uncorrectable ECC error"  # in the words of both CUDA and HIP
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,12 @@ class Worker:
             return pickle.loads(ending.pickled)
         assert ending is not None
         error = _unpickle_error(ending)
+        if isinstance(error, RuntimeError | FindingError) and _ECC_ERROR in str(error):
+            self.close()
+            message = f"the runtime reported an {_ECC_ERROR}"
+            raise FindingError(
+                Finding(Cause.HARDWARE_ERROR, message, self.device.id, detail=ending.traceback)
+            )
         error.add_note(f"In the worker of {self.device.id}:\n{ending.traceback}")
         if self._opened and self.device.kind != "cpu" and isinstance(error, RuntimeError):
             self.close()  # a CUDA error spoils every later call of that process

@@ -35,7 +35,7 @@ def survey(machine: Machine, cards: Sequence[pci.Card], own_pids: Collection[int
     if machine.access("/dev/kfd") is not Access.GIVEN:
         found.driver_error = "/dev/kfd cannot be opened (is the user in the render group?)"
     listed = [] if found.driver_error else _told_apart(list(_nodes(machine)))
-    visible = _visible(machine, listed)
+    visible = _visible(machine, listed, found)
     found.devices = [_unless_busy(machine, d, own_pids) for d in listed if d in visible]
     for address in {d.pci for d in listed} - {d.pci for d in visible}:
         found.hidden[address] = "hidden by a *_VISIBLE_DEVICES variable"
@@ -115,12 +115,14 @@ def _told_apart(devices: list[Device]) -> list[Device]:
     return distinct
 
 
-def _visible(machine: Machine, devices: list[Device]) -> list[Device]:
-    rocr, hip, cuda = (machine.environment.get(name) for name in _VARIABLES)
-    if rocr is not None:
-        devices = visibility.select(rocr, devices)
-    within = hip if hip is not None else cuda
-    return devices if within is None else visibility.select(within, devices)
+def _visible(machine: Machine, devices: list[Device], found: Survey) -> list[Device]:
+    rocr, hip, cuda = _VARIABLES
+    for variable in (rocr, hip if hip in machine.environment else cuda):
+        if devices and (value := machine.environment.get(variable)) is not None:
+            if variable != cuda:  # that one may be meant for NVIDIA cards beside ours
+                visibility.check(variable, value, devices, found)
+            devices = visibility.select(value, devices)
+    return devices
 
 
 def _unless_busy(machine: Machine, device: Device, own_pids: Collection[int]) -> Device:

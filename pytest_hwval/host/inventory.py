@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 
-from pytest_hwval.host import amd, nvidia, pci
+from pytest_hwval.host import amd, nvidia, pci, visibility
 from pytest_hwval.host.machine import Machine
 from pytest_hwval.host.survey import Survey
 from pytest_hwval.results.device import Device
@@ -12,6 +12,7 @@ from pytest_hwval.results.outcome import Cause, Finding
 
 ENTRY_POINT_GROUP = "pytest_hwval.devices"
 _OWN_DRIVER = {"nvidia": "nvidia", "amd": "amdgpu"}
+_UUID_VARIABLE = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"}
 _PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub", "pciback")
 
 
@@ -38,6 +39,10 @@ def take(machine: Machine, own_pids: Collection[int], runtime: nvidia.RuntimeOrd
         inventory.notes += survey.notes
     _account_for_cards(machine, inventory, surveys)
     gpus = sorted(inventory.devices, key=lambda device: device.pci)
+    for vendor, survey in surveys.items():
+        for uuid, variable in survey.unmatched.items():
+            if not any(gpu.uuid.lower().startswith(uuid) for gpu in gpus):
+                gpus.append(replace(absent(uuid, variable), vendor=vendor))
     inventory.devices = [named(gpu, f"gpu{number}") for number, gpu in enumerate(gpus)]
     for device in _from_other_packages():
         if any(device.id == other.id for other in inventory.devices):
@@ -52,6 +57,16 @@ def named(device: Device, device_id: str) -> Device:
     return replace(device, id=device_id, problem=problem)
 
 
+def absent(name: str, named_by: str) -> Device:
+    """A GPU that was asked for by UUID or address. It may be gone, or be another machine's."""
+    problem = Finding(
+        Cause.NO_DEVICE,
+        f"{named_by} names {name}, which is not here",
+        next_step="If it belongs in this machine, it has left the bus: reboot, then reseat it.",
+    )
+    return Device(id="", uuid=name, problem=problem)
+
+
 def _account_for_cards(machine: Machine, inventory: Inventory, surveys: dict[str, Survey]) -> None:
     """Each card that no driver listed is either somebody else's or a device with a problem."""
     usable = {device.pci: device for device in inventory.devices}
@@ -64,20 +79,24 @@ def _account_for_cards(machine: Machine, inventory: Inventory, surveys: dict[str
             continue
         twin_model = models.get((card.vendor, card.product))
         has_driver = card.driver == _OWN_DRIVER[card.vendor]
+        uuid = (nvidia if card.vendor == "nvidia" else amd).uuid_of(machine, card)
+        wanted = machine.environment.get(_UUID_VARIABLE[card.vendor], "")
         if card.driver in _PASSTHROUGH_DRIVERS:
             inventory.hidden[card.pci] = f"reserved for a virtual machine ({card.driver})"
-        elif usable and card.is_vga and not twin_model:
+        elif usable and visibility.leaves_out(wanted, uuid):
+            inventory.hidden[card.pci] = "not working, but hidden by a *_VISIBLE_DEVICES variable"
+            inventory.notes.append(f"The GPU at {card.pci} is {inventory.hidden[card.pci]}.")
+        elif usable and card.is_vga and not twin_model and card.driver != "nvidia":
             inventory.hidden[card.pci] = "a display adapter without a compute driver"
         elif usable and given_some and not has_driver:
-            inventory.hidden[card.pci] = "has no driver, but was not given to this process"
-            inventory.notes.append(f"The GPU at {card.pci} {inventory.hidden[card.pci]}.")
+            inventory.hidden[card.pci] = "without a driver; this process was given other GPUs"
+            inventory.notes.append(f"The GPU at {card.pci} is {inventory.hidden[card.pci]}.")
         else:
-            vendor = nvidia if card.vendor == "nvidia" else amd
             lost = Device(
                 id="",
                 vendor=card.vendor,
                 model=twin_model or f"{card.vendor.upper()} GPU {card.product:04x}",
-                uuid=vendor.uuid_of(machine, card),
+                uuid=uuid,
                 pci=card.pci,
                 problem=_problem(card, surveys[card.vendor], twin_works=bool(twin_model)),
             )

@@ -32,12 +32,15 @@ def survey(
     except pynvml.NVMLError as error:
         found.driver_error = f"NVML: {error}"
     else:
-        handles = dict(_handles())
+        lost: list[Device] = []
+        handles = dict(_handles(lost))
         listed = sorted(handles, key=lambda device: device.pci)
-        visible = _visible(machine, listed, runtime, found.notes)
+        visible = _visible(machine, listed, runtime, found)
         found.devices = [_unless_busy(device, handles[device], own_pids) for device in visible]
         for pci in {d.pci for d in listed} - {d.pci for d in visible}:
             found.hidden[pci] = "hidden by a *_VISIBLE_DEVICES variable"
+        if not any(card.vendor == "nvidia" for card in cards):  # a sandbox without the bus
+            found.devices += lost
         pynvml.nvmlShutdown()
     known = {device.pci for device in found.devices} | set(found.hidden)
     for card in cards:
@@ -60,7 +63,9 @@ def _withheld(machine: Machine, card: Card) -> bool:
     information = _information(machine, card)
     minor = re.search(r"Device Minor:\s*(\d+)", information)
     if not minor:
-        return machine.is_confined
+        # NVIDIA's container runtime lists only the GPUs that it gave. A host lists them all.
+        listed = [path.name for path in machine.path("/proc/driver/nvidia/gpus").glob("*")]
+        return machine.is_confined or (bool(listed) and card.pci not in listed)
     excluded = re.search(r"GPU Excluded:\s*Yes", information)
     return bool(excluded) or machine.access(f"/dev/nvidia{minor[1]}") is Access.WITHHELD
 
@@ -75,16 +80,18 @@ def _ask(function: str, *args: Any, **kwargs: Any) -> Any:
         return None
 
 
-def _handles() -> Iterator[tuple[Device, Any]]:
+def _handles(lost: list[Device]) -> Iterator[tuple[Device, Any]]:
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             gpu = _describe(handle)
             mig_mode = _ask("MigMode", handle)
             yield from _slices(gpu, handle) if mig_mode and mig_mode[0] else [(gpu, handle)]
-        except pynvml.NVMLError:
+        except pynvml.NVMLError as error:
             # Lost or withheld: the comparison with the PCI bus tells which, and names it.
-            continue
+            if error.value in _GONE:
+                problem = Finding(Cause.DEVICE_MISSING, f"NVML, at index {index}: {error}")
+                lost.append(Device(id="", vendor="nvidia", problem=problem))
 
 
 def _describe(handle: Any) -> Device:
@@ -125,7 +132,7 @@ def _slices(gpu: Device, handle: Any) -> list[tuple[Device, Any]]:
 
 
 def _visible(
-    machine: Machine, devices: list[Device], runtime: RuntimeOrder, notes: list[str]
+    machine: Machine, devices: list[Device], runtime: RuntimeOrder, found: Survey
 ) -> list[Device]:
     given = machine.environment.get("NVIDIA_VISIBLE_DEVICES", "")
     allowed = devices
@@ -139,6 +146,7 @@ def _visible(
     if value is None:
         return allowed
     chosen = visibility.select(value, devices)
+    visibility.check("CUDA_VISIBLE_DEVICES", value, devices, found)
     by_index = any(entry.strip().isdecimal() for entry in value.split(","))
     in_bus_order = machine.environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     if by_index and not in_bus_order and 0 < len(chosen) < len(devices):
@@ -146,7 +154,9 @@ def _visible(
         shown = runtime()
         joined = [device for device in devices if device.uuid.partition("-")[2] in shown]
         if not joined:
-            notes.append("CUDA could not be asked; CUDA_VISIBLE_DEVICES was read in PCI order.")
+            found.notes.append(
+                "CUDA could not be asked; CUDA_VISIBLE_DEVICES was read in PCI order."
+            )
         chosen = joined or chosen
     return [device for device in allowed if device in chosen]
 

@@ -2,9 +2,11 @@
 
 import re
 
-from pytest_hwval.host.inventory import Inventory, named
+from pytest_hwval.host.inventory import Inventory, absent, named
 from pytest_hwval.results.device import Device
 from pytest_hwval.results.outcome import Cause, Finding, InputError
+
+_ADDRESS = re.compile(r"((gpu|mig)-[0-9a-f-]{16,36}|\w{4}:\w\w:\w\w\.\d)(/\d+)?", re.I)
 
 
 def cpu_slices(wanted: str) -> int | None:
@@ -31,9 +33,7 @@ def accelerators(wanted: str, inventory: Inventory) -> tuple[list[Device], list[
         reasons = "; ".join(f"{pci} is {why}" for pci, why in inventory.hidden.items())
         message = f"no GPU can be used: {reasons}" if reasons else "this machine has no GPU"
         return [placeholder(Finding(Cause.NO_DEVICE, message))], []
-    # One torch build drives one vendor, and nobody runs jobs on the processor's own graphics
-    # beside a real GPU.
-    chosen = [device for device in inventory.devices if not device.integrated] or inventory.devices
+    chosen = _for_jobs(inventory)
     return chosen, [
         f"{device.describe()} is integrated and was left out; name it in --device to test it."
         for device in inventory.devices
@@ -41,12 +41,29 @@ def accelerators(wanted: str, inventory: Inventory) -> tuple[list[Device], list[
     ]
 
 
+def count_gpus(inventory: Inventory) -> int:
+    """What ``--expect`` counts: the GPUs that are there, whether they can be tested now or not."""
+    gone = (Cause.DEVICE_MISSING, Cause.NO_DEVICE)
+    return sum(
+        device.kind == "gpu" and not (device.problem and device.problem.cause in gone)
+        for device in _for_jobs(inventory)
+    )
+
+
+def _for_jobs(inventory: Inventory) -> list[Device]:
+    # One torch build drives one vendor, and nobody runs jobs on the processor's own graphics
+    # beside a real GPU.
+    return [device for device in inventory.devices if not device.integrated] or inventory.devices
+
+
 def _by_name(names: list[str], devices: list[Device]) -> list[Device]:
-    for name in names:
-        if not any(is_named(device, name) for device in devices):
+    unknown = [name for name in names if not any(is_named(device, name) for device in devices)]
+    for name in unknown:
+        if not _ADDRESS.fullmatch(name):
             ids = ", ".join(device.id for device in devices) or "none here"
             raise InputError(
                 f"--device: no device is called {name!r}. "
                 f"Use auto, gpu, cpu, cpu/N, or GPU ids, UUIDs or PCI addresses (ids: {ids})."
             )
-    return [device for device in devices if any(is_named(device, name) for name in names)]
+    gone = [named(absent(n, "--device"), f"absent{at}") for at, n in enumerate(unknown)]
+    return [device for device in devices if any(is_named(device, name) for name in names)] + gone

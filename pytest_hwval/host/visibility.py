@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pytest_hwval.host.survey import Survey
 from pytest_hwval.results.device import Device
 
 
@@ -11,12 +12,38 @@ def select(value: str, devices: Sequence[Device]) -> list[Device]:
     `devices` is in the runtime's order. The first entry that names nothing ends the list.
     """
     chosen: list[Device] = []
-    for entry in (entry.strip().lower() for entry in value.split(",")):
-        if entry.isdecimal() and len(entry) < 10:
-            named = list(devices[int(entry) : int(entry) + 1])
-        else:
-            named = [d for d in devices if entry and d.uuid.lower().startswith(entry)]
-        if len({device.uuid for device in named}) != 1 or named[0] in chosen:
+    for entry in _entries(value):
+        named = _named(entry, devices)
+        if not named or named[0] in chosen:
             break
         chosen += named
     return chosen
+
+
+def check(variable: str, value: str, devices: Sequence[Device], found: Survey) -> None:
+    """Report the entry that ends the list early: its GPU may have left the bus."""
+    entry = next((entry for entry in _entries(value) if not _named(entry, devices)), "")
+    if _is_uuid(entry):
+        found.unmatched[entry] = variable
+    elif entry.isdecimal():  # lists of indexes are often copied from larger machines
+        found.notes.append(f"{variable} names GPU {entry}, and there are only {len(devices)}.")
+
+
+def leaves_out(value: str, uuid: str) -> bool:
+    """Whether a list is of other GPUs for certain, which only UUIDs can show."""
+    return all(_is_uuid(entry) and not uuid.lower().startswith(entry) for entry in _entries(value))
+
+
+def _entries(value: str) -> list[str]:
+    return [entry.strip().lower() for entry in value.split(",")]
+
+
+def _is_uuid(entry: str) -> bool:
+    return entry.startswith(("gpu-", "mig-"))
+
+
+def _named(entry: str, devices: Sequence[Device]) -> list[Device]:
+    if entry.isdecimal() and len(entry) < 10:
+        return list(devices[int(entry) : int(entry) + 1])
+    named = [device for device in devices if entry and device.uuid.lower().startswith(entry)]
+    return named if len({device.uuid for device in named}) == 1 else []

@@ -70,6 +70,7 @@ class Controller:
         """Before the JUnit and terminal plugins finish, so that they see the closing cases."""
         self._stopper.raises = False
         stop = self._stopper.reason or self._trouble
+        ran_on = not (session.shouldfail or session.shouldstop)  # before our own cases count
         uses_devices = not self._collected or self._collected.uses_devices
         closing = self._recorder.close(stop, uses_devices=uses_devices)
         for result in self._crashes:
@@ -77,12 +78,20 @@ class Controller:
         for result in closing:
             self._log_whole(result)
         quiet = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-        excused = self._run.verdict is Outcome.INCOMPLETE and not self._other_failures
         if self._recorder.exit_code and quiet:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        elif excused and not self._recorder.exit_code:
+        elif not self._recorder.exit_code and self._only_ours_are_red(session, ran_on=ran_on):
             session.exitstatus = pytest.ExitCode.OK
         return (yield)
+
+    def _only_ours_are_red(self, session: pytest.Session, *, ran_on: bool) -> bool:
+        """``--on-incomplete pass`` must not excuse other tests, nor hide that they never ran."""
+        if self._run.verdict is not Outcome.INCOMPLETE or self._other_failures:
+            return False
+        if self._stopper.reason or not ran_on:
+            return session.testscollected == len(self._collected.cases if self._collected else ())
+        finished = (pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+        return session.exitstatus in finished
 
     def _log_whole(self, result: CaseResult) -> None:
         if result.outcome is Outcome.INCOMPLETE:

@@ -33,8 +33,7 @@ def run(
     stopper = Stopper(settings.seconds_left, folder.enlisted)
     recorder, errors = None, io.StringIO()
     try:
-        stopper.admit_held_signals()
-        recorder = Recorder(narrow(find_devices(plan)), observers)
+        recorder = Recorder(narrow(find_devices(plan, stopper.admit_held_signals)), observers)
         with _own_environment(), redirect_stderr(errors):
             launcher = Launcher(recorder, stopper, folder, token)
             pytest.main(_arguments(recorder.plan, keyword), plugins=[launcher])

@@ -1,6 +1,7 @@
 """What a run will do. It is resolved once, so that every pytest process collects the same."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from pytest_hwval.recipes.fft import FftSection
 from pytest_hwval.recipes.limits import Limits
 from pytest_hwval.reports import folder
 from pytest_hwval.results.device import Device
-from pytest_hwval.results.outcome import Cause, FindingError, InputError
+from pytest_hwval.results.outcome import FindingError, InputError
 
 LEAST_QUERY_SECONDS = 30.0
 """A driver without persistence mode takes seconds for each GPU."""
@@ -60,9 +61,10 @@ def read_files(settings: Settings) -> Plan:
     return Plan(settings, chosen, Limits.load(settings.limits))
 
 
-def find_devices(plan: Plan) -> Plan:
-    """The whole plan. Raises InputError."""
+def find_devices(plan: Plan, ready: Callable[[], None] = lambda: None) -> Plan:
+    """The whole plan. `ready` is called once a stop can be reported. Raises InputError."""
     with folder.cleared(plan.settings.out):
+        ready()
         return _checked(_with_devices(plan))
 
 
@@ -91,12 +93,7 @@ def _with_devices(plan: Plan) -> Plan:
         inventory = queries.take_inventory(min(seconds, settings.seconds_left or seconds))
     except FindingError as error:
         return replace(plan, devices=cpus or (selection.placeholder(error.finding),))
-    found = sum(
-        device.kind == "gpu"
-        and not (device.problem and device.problem.cause is Cause.DEVICE_MISSING)
-        for device in inventory.devices
-    )
-    plan = replace(plan, gpus_found=found)
+    plan = replace(plan, gpus_found=selection.count_gpus(inventory))
     if cpus:
         return replace(plan, devices=cpus)
     if _falls_back_to_cpu(settings, inventory, machine):

@@ -23,7 +23,7 @@ EXIT_CODES = {Outcome.PASSED: 0, Outcome.FAILED: 1, Outcome.INCOMPLETE: 3}
 
 
 @runtime_checkable
-class Witness(Protocol):
+class Judge(Protocol):
     """An observer that adds closing cases of its own."""
 
     def testify(self, run: Run) -> Iterator[CaseResult]: ...
@@ -97,7 +97,7 @@ class Recorder:
             yield from self.kernel.judge(run, repeat)
         yield from closing.judge_coverage(run, repeat)
         for observer in self._observers if uses_devices else ():
-            if isinstance(observer, Witness):
+            if isinstance(observer, Judge):
                 yield from observer.testify(run)
 
     @property

@@ -53,6 +53,8 @@ def parse(given: Given, environment: Mapping[str, str] = os.environ) -> Settings
         text, origin = given.get(option.key), f"--{option.name}"
         if text is True:
             text = "true"
+        if text == "" or (isinstance(text, list) and "" in text):
+            raise InputError(f"{origin}: the value is empty")  # as from an unset shell variable
         if not text:
             text, origin = environment.get(option.variable), option.variable
         text = (text if isinstance(text, str) else ",".join(text or ())).strip()

@@ -31,7 +31,9 @@ class Stopper:
         self._timer = threading.Timer(seconds_left or 0, self._time_out)
         self._timer.daemon = True
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._stop) for number in _SIGNALS}
+            # A lost terminal stops the run too, unless nohup has said otherwise.
+            hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) == signal.SIG_DFL)
+            self._previous = {n: signal.signal(n, self._stop) for n in (*_SIGNALS, *hang_up)}
             if seconds_left:
                 self._timer.start()
 

@@ -1,6 +1,5 @@
 """The table and the verdict at the end of a run."""
 
-import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
@@ -28,16 +27,10 @@ _DETAIL_LINES = 6
 _LOG_WIDTH = 200
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """A reader that has gone, as in ``hwval run | head``, must not change the verdict."""
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
-
-
 def console_on(file: TextIO) -> Console:
     """Prints text as it is: no markup, and no wrapping of commands that users will copy."""
     width = None if file.isatty() else max(_LOG_WIDTH, shutil.get_terminal_size().columns)
-    return _Console(
+    return Console(
         file=file, width=width, markup=False, emoji=False, highlight=False, soft_wrap=True
     )
 

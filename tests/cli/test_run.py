@@ -119,6 +119,7 @@ def test_nothing_in_the_current_folder_has_a_say(shell):
         (["--inject", "nan@cpu7", "--device", "cpu"], "not among the selected devices (cpu0)"),
         (["--expect", "gpu=8"], "did you mean 'gpus'?"),
         (["--device", "cpu/99999"], "the cores in reach"),
+        (["--limits", ""], "--limits: the value is empty"),
         (["-k", "fp32 and"], "-k 'fp32 and'"),
         (["--out", "/proc/out"], "--out: cannot write"),
     ],
@@ -135,6 +136,24 @@ def test_a_wrong_option_keeps_the_earlier_results(shell):
     assert {path: path.read_text() for path in (shell.folder / "out").iterdir()} == {
         p: p.name for p in earlier
     }
+
+
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+def test_trouble_with_the_screen_does_not_change_the_verdict(shell, redirection):
+    command = [
+        "sh",
+        "-c",
+        f'"$@" {redirection}',
+        "sh",
+        *HWVAL,
+        "run",
+        "--out",
+        "out",
+        "--device",
+        "cpu",
+    ]
+    done = shell.finish(shell.start(*command, *SHORT))
+    assert (done.code, done.output, done.run.verdict) == (0, "", "passed")
 
 
 def test_a_reader_that_leaves_early_does_not_change_the_verdict(shell):
@@ -165,7 +184,8 @@ def under_load(shell, devices, *arguments):
 @pytest.mark.usefixtures("two_cores")
 @pytest.mark.parametrize("devices", [1, 2])
 @pytest.mark.parametrize(
-    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)]
+    ("send", "number"),
+    [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM), (os.killpg, signal.SIGHUP)],
 )
 def test_a_signal_stops_the_load_and_leaves_the_reports(shell, devices, send, number):
     process = under_load(shell, devices, "--on-incomplete", "pass")

@@ -12,7 +12,8 @@ SWITCH = "error 20034 on fid 0 on NVSwitch pci bus id 00000000:3B:00.0 physical 
 AGAINST_HARDWARE = {
     "xid-memory": xid(48),
     "xid-memory-contained": xid(94, text="pid=77, name=train, Ch 00000001"),
-    "xid-firmware": xid(119),
+    "xid-firmware": xid(119).replace("): ", " GPU-I:05): ", 1),
+    "xid-reboot-required": xid(154, text="changed from 0x0 (None) to 0x2 (Node Reboot Required)"),
     "xid-off-the-bus": xid(79, text="GPU has fallen off the bus."),
     "xid-nvlink": xid(149, text="NETIR_INT  Fatal   XC0 i0 Link 1"),
     "off-the-bus": f"NVRM: GPU {PCI}: GPU has fallen off the bus.",

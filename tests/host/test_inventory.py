@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -54,6 +56,40 @@ def test_a_container_answers_only_for_what_it_was_given(tmp_path, take, vendor):
     assert [d.pci for d in found.devices] == [node.gpus[0].pci]
     assert not problems(found)
     assert node.gpus[3].pci in found.notes[0]
+
+
+def test_a_container_that_reads_the_kernel_log_is_still_a_container(tmp_path, monkeypatch):
+    node = Node(tmp_path, "nvidia", 3)
+    for gpu in node.gpus[1:]:
+        gpu.given = False
+    machine = node.machine(monkeypatch, NVIDIA_VISIBLE_DEVICES="all")
+    (node.root / "dev/kmsg").touch()
+    for gpu in node.gpus[1:]:  # as NVIDIA's container runtime does
+        shutil.rmtree(node.root / "proc/driver/nvidia/gpus" / gpu.pci)
+    found = inventory.take(machine, (), lambda: ())
+    assert (len(found.devices), problems(found)) == (1, {})
+
+
+def test_a_lost_gpu_counts_even_if_it_has_a_display_or_there_is_no_bus(tmp_path, monkeypatch):
+    node = Node(tmp_path, "nvidia", 1)
+    node.add("nvidia", product=0x2684, pci_class=0x030000, in_driver=False)
+    machine = node.machine(monkeypatch)
+    assert problems(inventory.take(machine, (), lambda: ())) == {"gpu1": "device-missing"}
+    shutil.rmtree(node.root / "sys/bus")
+    assert list(problems(inventory.take(machine, (), lambda: ())).values()) == ["device-missing"]
+
+
+@pytest.mark.parametrize(
+    ("vendor", "variable"), [("nvidia", "CUDA_VISIBLE_DEVICES"), ("amd", "ROCR_VISIBLE_DEVICES")]
+)
+def test_a_list_of_uuids_says_whose_a_lost_gpu_is(tmp_path, take, vendor, variable):
+    node = Node(tmp_path, vendor, 2)
+    node.gpus[1].in_driver = False
+    ours, lost, gone = node.gpus[0].uuid, node.gpus[1].uuid, "GPU-0123456789abcdef"
+    assert problems(take(node, **{variable: ours})) == {}
+    assert problems(take(node, **{variable: f"{ours},{lost}"})) == {"gpu1": "device-missing"}
+    found = take(node, **{variable: f"{ours},{gone}"})
+    assert (problems(found), selection.count_gpus(found)) == ({"gpu1": "no-device"}, 1)
 
 
 def test_a_driver_that_does_not_match_its_library_is_no_hardware_fault(tmp_path, take):
@@ -131,6 +167,7 @@ def test_an_apu_is_tested_alone_but_not_beside_a_real_gpu(tmp_path, take):
     chosen, notes = selection.accelerators("auto", take(node))
     assert [d.vendor for d in chosen] == ["nvidia"]
     assert "integrated" in notes[0]
+    assert selection.count_gpus(take(node)) == 1
 
 
 def test_devices_are_chosen_by_id_uuid_or_address(tmp_path, take):
@@ -138,6 +175,8 @@ def test_devices_are_chosen_by_id_uuid_or_address(tmp_path, take):
     found = take(node)
     chosen, _ = selection.accelerators(f"GPU3, {node.gpus[0].uuid},{node.gpus[1].pci}", found)
     assert [d.id for d in chosen] == ["gpu0", "gpu1", "gpu3"]
+    (gone,), _ = selection.accelerators("0000:ff:00.0", found)
+    assert gone.problem.cause == "no-device"
     with pytest.raises(InputError, match="gpu9"):
         selection.accelerators("gpu9", found)
 

@@ -61,6 +61,7 @@ def test_assert_in_worker(gpu): gpu.run(lambda backend: np.testing.assert_equal(
 def test_error(gpu): gpu.run(raising(KeyError))
 def test_odd_error(gpu): gpu.run(raising(lambda: Odd(1, 2)))
 def test_exit(gpu): gpu.run(lambda backend: sys.exit(0))
+def test_ecc(gpu): gpu.run(raising(lambda: RuntimeError("CUDA error: uncorrectable ECC error encountered")))
 def test_memory(gpu): gpu.run(raising(MemoryError))
 def test_expected_error(gpu):
     with pytest.raises(KeyError): gpu.run(raising(KeyError))
@@ -113,6 +114,7 @@ def test_only_assertions_and_limits_fail(shell, flags):
             ["above", "nan_with_limit", "miss_then_skip", "file_limit", "wrong_once"], limit
         ),
         **dict.fromkeys(["nan", "other_unit"], unmeasured),
+        "ecc": ("failed", "hardware-error"),
         "memory": ("incomplete", "out-of-memory"),
         "skip": ("skipped", "not-applicable"),
         "late": (None, None),
@@ -228,6 +230,11 @@ def test_excusing_incomplete_does_not_excuse_other_tests(shell):
     shell.write("test_mine.py", "def test_a(gpu): raise OSError\ndef test_b(): assert 0")
     flags = ("--hwval-device=cpu", "--hwval-on-incomplete=pass")
     assert (shell.pytest(*flags).code, shell.pytest(*flags, "-k", "test_a").code) == (1, 0)
+    assert shell.pytest(*flags, "-x").code == 1
+    shell.write(
+        "test_mine.py", "import pytest\ndef test_b(): pytest.exit('', 7)\ndef test_a(gpu): pass"
+    )
+    assert shell.pytest(*flags).code == 7
 
 
 def test_a_test_that_kills_its_pytest_process_costs_one_case(shell):

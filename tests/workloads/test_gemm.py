@@ -40,7 +40,7 @@ class Tampering:
         return getattr(self._real, name)
 
     def allow(self, seconds):
-        self._count = 0
+        self._count = 0 if seconds else None
 
     def multiplier(self, gemm_type):
         multiply = self._real.multiplier(gemm_type)
@@ -132,6 +132,18 @@ def test_the_checksum_sees_an_error_of_one(backend, name):
     product[7, 9] += 1
     wrong = Checks(operands).exact(a, b, product)
     assert (wrong.row, wrong.column, wrong.got - wrong.expected) == (7, 9, 1)
+
+
+@pytest.mark.parametrize("when", [FIRST_RANDOM, FIRST_LOAD + 1])
+def test_one_misread_operand_bit_is_not_taken_for_rounding(backend, when):
+    def misread(number, a, b, out):
+        if number == when:
+            other = a + 0
+            backend.bits(other)[5, 7] ^= 1 << 4
+            out[5] = (other @ b)[5]
+
+    found = stress(Tampering(backend, misread), case("fp32")).corruption
+    assert (found.mismatch.row, found.mismatch.elements > 1) == (5, True)
 
 
 def reordering(backend, then=lambda number, out: None):

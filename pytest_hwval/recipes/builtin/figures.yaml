@@ -10,6 +10,20 @@ limits:
     source: hwval's default for single precision
   - {<<: *single, measure: fft.linf_epsilon}
 
+  - &measured
+    measure: gemm.throughput
+    unit: TFLOP/s
+    source: hwval's quick recipe on one card at 700 W
+    model: NVIDIA H200
+    case: fp64
+    reference: 54
+  - {<<: *measured, case: fp32, reference: 50}
+  - {<<: *measured, case: tf32, reference: 376}
+  - {<<: *measured, case: fp16, reference: 653}
+  - {<<: *measured, case: bf16, reference: 679}
+  - {<<: *measured, case: fp8, reference: 1256}
+  - {<<: *measured, case: int8, reference: 912}
+
   - &best_shape
     measure: gemm.throughput
     unit: TFLOP/s

@@ -18,6 +18,10 @@ Heartbeat = Callable[[float], None]
 """Tells the supervisor that the job lives, and how many extra seconds of silence to expect."""
 
 
+FIRST_CALL_SECONDS = 180.0
+"""A GPU library's first call may load it from a cold network disk, or compile kernels."""
+
+
 class UnsupportedError(Exception):
     """This backend or device cannot do what was asked."""
 

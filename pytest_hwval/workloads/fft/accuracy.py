@@ -4,7 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pytest_hwval.workloads.backends.base import Array, Backend, UnsupportedError
+from pytest_hwval.workloads.backends.base import (
+    FIRST_CALL_SECONDS,
+    Array,
+    Backend,
+    UnsupportedError,
+)
 from pytest_hwval.workloads.fft import tokens
 from pytest_hwval.workloads.fft.buffers import Buffers
 from pytest_hwval.workloads.fft.errors import Errors
@@ -38,7 +43,8 @@ def caveats(backend: Backend, problem: Problem) -> list[str]:
 def accuracy(backend: Backend, case: FftCase) -> Accuracy:
     problem = case.problem
     on_host = backend.on_cpu or case.host_reference
-    backend.allow(on_host * _HOST_SECONDS_PER_POINT * problem.batch * problem.points)
+    seconds = on_host * _HOST_SECONDS_PER_POINT * problem.batch * problem.points
+    backend.allow(seconds + (0 if backend.on_cpu else FIRST_CALL_SECONDS))
     stuck = _check_impulses(backend, problem.precision, case.seed)
     backend.load_progress(0.5)
     way = (Pointwise if case.host_reference else Sampled)(Buffers(backend, problem), case.seed)
@@ -46,6 +52,7 @@ def accuracy(backend: Backend, case: FftCase) -> Accuracy:
     result = Accuracy(way.method, transform, round_trip, stuck)
 
     # The limits leave room for rounding, and so for a flipped low bit. A repeat does not.
+    backend.allow(seconds)
     second = way.fingerprint()
     if not stuck and not np.array_equal(first, second):
         third = way.fingerprint()

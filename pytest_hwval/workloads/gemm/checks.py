@@ -23,8 +23,6 @@ class Mismatch:
     """A mask of the bits that differ."""
     elements: int
     """How many are wrong, at least."""
-    varied: bool = False
-    """Whether others differ in other bits."""
     largest_error: float = math.inf
 
     @property
@@ -59,7 +57,6 @@ class Checks:
         return replace(
             parts[0],
             elements=sum(part.elements for part in parts),
-            varied=any(part.varied or part.flipped != parts[0].flipped for part in parts),
             largest_error=max(part.largest_error for part in parts),
         )
 
@@ -122,13 +119,11 @@ class Checks:
         flips = backend.bits(got) ^ backend.bits(expected)
         if not flips.any():
             return None
-        flips = backend.to_host(flips)
-        rows, columns = flips.nonzero()
+        rows, columns = backend.to_host(flips).nonzero()
         row, column = int(rows[0]), int(columns[0])
         error = float(abs(backend.cast(got, "float64") - backend.cast(expected, "float64")).max())
         return replace(
             self._element(got[row], expected[row], first_row + row, column, len(rows)),
-            varied=bool((flips[rows, columns] != flips[row, column]).any()),
             largest_error=math.inf if math.isnan(error) else error,
         )
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from pytest_hwval.workloads.backends.base import Array, Backend
+from pytest_hwval.workloads.backends.base import FIRST_CALL_SECONDS, Array, Backend
 from pytest_hwval.workloads.gemm import sizing
 from pytest_hwval.workloads.gemm.checks import Checks, Mismatch
 from pytest_hwval.workloads.gemm.load import Known, Load, Suspect
@@ -68,6 +68,7 @@ class _Test:
     def __init__(self, backend: Backend, case: GemmCase) -> None:
         self._case = case
         self._multiply = backend.multiplier(case.type)
+        backend.allow(0 if backend.on_cpu else FIRST_CALL_SECONDS)
         shape, seconds = sizing.choose(backend, case, self._multiply)
         backend.allow(_PATIENCE * seconds)
         self._operands = Operands(backend, case, shape)
@@ -113,19 +114,17 @@ class _Test:
         return meter
 
     def _require_rounding(self, suspect: Suspect) -> None:
-        """Sums taken in another order differ slightly, in many ways. A fault does not."""
+        """Sums taken in a changing order differ slightly, and anew each time. A fault does not."""
         known, first = suspect.known, self._difference(suspect)
-        seen = [first]
-        for _ in range(_RETAKES):
-            retake = self._product(known.a, known.b)
-            if mismatch := self._checks.bitwise(retake, known.product.__getitem__):
-                seen.append(mismatch)
+        retakes = [
+            self._checks.bitwise(self._product(known.a, known.b), known.product.__getitem__)
+            for _ in range(_RETAKES)
+        ]
+        differing = set(filter(None, retakes))
         rounding = self._checks.rounding * self._checks.usual_element
-        slight = all(mismatch.largest_error <= rounding for mismatch in seen)
-        varied = any(mismatch.varied or mismatch.flipped != first.flipped for mismatch in seen)
-        if slight and varied:
+        if len(differing) > 1 and all(m.largest_error <= rounding for m in (first, *differing)):
             return
-        if seen.count(first) > _RETAKES:  # all agree but the first product, so that one is wrong
+        if set(retakes) == {first}:  # all agree but the first product, so that one is wrong
             wrong = self._checks.bitwise(known.product, suspect.product.__getitem__)
             self._require_none(wrong, "projection check", 0)
         raise self._corruption(first, "load", suspect.iteration)
