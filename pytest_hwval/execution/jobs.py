@@ -36,7 +36,7 @@ def open_backend(
 
 def run_on_backend(function: Callable[..., Any], args: tuple[Any, ...], channel: Channel) -> Any:
     # What is in memory by now is libraries; a collection that walked them would take 50 ms.
-    if not gc.get_freeze_count() or len(gc.get_objects()) > 10_000:
+    if len(gc.get_objects()) > 10_000:
         gc.collect()
         gc.freeze()
     backend: Backend = channel.state

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+import psutil
+
 _TICK_SECONDS = 0.1
 _KILL_WAIT_SECONDS = 2.0
 _MOST_OUTPUT_BYTES = 1 << 20
@@ -92,6 +94,12 @@ class Process:
     @property
     def pid(self) -> int:
         return self._popen.pid
+
+    @property
+    def resident_bytes(self) -> int:
+        """Without the libraries that it has mapped."""
+        sizes = psutil.Process(self.pid).memory_info()
+        return sizes.rss - sizes.shared
 
     def begin(self, job: bytes, patience: float) -> None:
         """Send a pickled function of a `Channel`. It may be silent for `patience` seconds."""

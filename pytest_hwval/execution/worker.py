@@ -23,6 +23,7 @@ from pytest_hwval.workloads.backends.faults import Fault
 LEAST_START_SECONDS = 180.0
 """Importing torch from a cold network disk takes minutes, and says nothing of the device."""
 _MOST_HANGS = 2
+_MOST_BYTES_KEPT = 192 << 20
 _OUTPUT_TAIL = 4000
 _ECC_ERROR = "uncorrectable ECC error"  # in the words of both CUDA and HIP
 
@@ -46,7 +47,7 @@ class Worker:
         self._process: Process | None = None
         self._announcement = -1
         self._opened = False
-        self._hangs = 0
+        self._hangs = self._bytes_when_opened = 0
         self._refusal: Finding | None = spec.device.problem
         self._abandoned = spec.folder / f"abandoned-{quote(self.device.id, safe='')}"
 
@@ -93,6 +94,7 @@ class Worker:
             # Opening it again would take as long, and end the same way.
             self._refusal = error.finding if isinstance(error, FindingError) else finding
             raise FindingError(self._refusal) from None
+        self._bytes_when_opened = process.resident_bytes
         return process
 
     def result(self, *, left_waiting: bool = False) -> Any:
@@ -140,6 +142,12 @@ class Worker:
         if not killed:
             message += "; the worker cannot be killed and was abandoned"
         return Finding(cause, message, self.device.id, detail=output)
+
+    def shed_memory(self) -> None:
+        """CPU libraries keep large plans and buffers, which only a new process is rid of."""
+        process = self._process if self._opened and self.device.kind == "cpu" else None
+        if process and process.resident_bytes - self._bytes_when_opened > _MOST_BYTES_KEPT:
+            self.close()
 
     def close(self) -> bool:
         """End the process. False if it will not die, and then the device gets no more work."""

@@ -14,8 +14,6 @@ from pytest_hwval.plugin.evidence import Evidence
 from pytest_hwval.results.measurement import size
 from pytest_hwval.results.outcome import Cause, Finding, FindingError
 
-_WORTH_A_NEW_WORKER = 256 << 20
-
 
 class MemoryBudget:
     """What the test may allocate. All sizes are bytes."""
@@ -104,9 +102,7 @@ class MemoryBudget:
             self._reservation = None
 
     def _close(self) -> None:
-        # CPU libraries keep large plans and buffers, with no call to drop them.
-        if self._reservation and self._reservation.size >= _WORTH_A_NEW_WORKER:
+        if self._reservation:
             for worker in self._workers:
-                if worker.device.kind == "cpu":
-                    worker.close()
+                worker.shed_memory()
         self._release()

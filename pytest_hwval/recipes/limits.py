@@ -117,8 +117,8 @@ class Limits:
             rule
             for rule in self.builtin
             # A figure holds for a whole GPU, and for the very case that it names.
-            if rule.applies(measured.name, case, device)
-            and (not rule.reference or (whole_gpu and rule.case == case))
+            if (not rule.reference or (whole_gpu and rule.case == case))
+            and rule.applies(measured.name, case, device)
         ]
         floor = next((rule for rule in own if rule.min is not None), None)
         ceiling = next((rule for rule in own + builtin if rule.max is not None), None)

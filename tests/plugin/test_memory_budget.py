@@ -78,6 +78,25 @@ def test_gemm_shrinks_to_the_memory_there_is_and_is_never_just_skipped(shell):
     assert run_in(40).problems == {("cpu0", "incomplete", "out-of-memory")}
 
 
+def test_memory_that_a_library_keeps_is_shed_with_its_worker(shell):
+    shell.write(
+        "test_mine.py",
+        """
+import os, sys, pytest
+def keep(backend, mib):
+    sys.kept = b"x" * (mib << 20)
+    return os.getpid()
+pids = []
+@pytest.mark.parametrize("mib", [1, 300, 2])
+def test_keep(gpu, memory_budget, mib):
+    memory_budget.require(host=400 << 20)
+    pids.append(gpu.run(keep, mib))
+def test_pids(): assert pids[0] == pids[1] != pids[2]
+""",
+    )
+    assert shell.pytest("--hwval-device=cpu").code == 0
+
+
 PEAKS = """
 import re, pytest
 from pytest_hwval.workloads.fft import tokens
@@ -95,7 +114,8 @@ def growth(backend, workload, case):
     return resident("VmHWM") - before - (resident("RssFile") - mapped)
 
 def holds(gpu, budget, estimate, workload, case):
-    budget.require(host=max(estimate, 256 << 20))  # the next test gets a fresh worker
+    gpu._workers[0].close()  # a fresh worker has no earlier peak
+    budget.require(host=estimate)
     peak = gpu.run(growth, workload, case)
     print(f"{peak >> 20} of {estimate >> 20} MiB")
     assert peak <= estimate <= 4 * peak + (64 << 20)
