@@ -35,10 +35,8 @@ def main() -> None:
         return common.seconds_of(*command, cwd=folder, env=environment)
 
     many = common.pairs(lambda: pytest("test_ours.py"), lambda: pytest("test_bare.py"), 5)
-    whole = 1000 * median(ours for ours, _ in many) / TESTS
-    print(
-        f"per test, pytest included: {whole:.2f} ms, {common.median_ratio(many):.2f} x bare pytest"
-    )
+    added = 1000 * median(ours - bare for ours, bare in many) / TESTS
+    print(f"added to each test: {added:.1f} ms, {common.median_ratio(many):.2f} x bare pytest")
 
     one = common.pairs(
         lambda: pytest("test_one.py"), lambda: pytest("test_one.py", "-p", "no:hwval"), 41
