@@ -8,6 +8,7 @@ from pathlib import Path
 import common
 
 from pytest_hwval.results import record
+from pytest_hwval.results.case import CaseResult
 
 CAUSES = {
     **dict.fromkeys(("bitflip", "stuck-bit:0", "stuck-bit:1", "nan", "no-write"), "wrong-result"),
@@ -15,6 +16,11 @@ CAUSES = {
     "crash": "crash",
     "hang": "hang",
 }
+
+
+def _ran(result: CaseResult) -> bool:
+    """After two hangs, a device's other cases are abandoned."""
+    return not (result.finding and result.finding.cause in ("not-applicable", "abandoned"))
 
 
 def main() -> None:
@@ -30,7 +36,8 @@ def main() -> None:
     target, limits = healthy.start.devices[0].id, ["limits:", "- {measure: unused, min: 0}"]
     for result in healthy.results:
         limits += [
-            f"- {{measure: {m.name}, case: {result.case.name}, min: {m.value / 2}}}"
+            f"- {{measure: {m.name}, case: {result.case.name}, device: {target},"
+            f" min: {m.value / 2}}}"
             for m in result.measurements
             if m.is_speed and m.device == target
         ]
@@ -40,7 +47,7 @@ def main() -> None:
     for fault in options.faults:
         drill = ["--inject", f"{fault}@{target}", "--limits", str(out / "limits.yaml")]
         code = subprocess.run([*command, *drill], stdout=subprocess.DEVNULL).returncode
-        results = [r for r in record.read(out / "run.jsonl").results if r.outcome != "skipped"]
+        results = [r for r in record.read(out / "run.jsonl").results if _ran(r)]
         seen = [(target in r.case.devices, r.finding and r.finding.cause) for r in results]
         right = sum(cause == (CAUSES[fault] if planted else None) for planted, cause in seen)
         misses += len(seen) - right
