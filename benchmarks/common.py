@@ -1,10 +1,12 @@
 """What the benchmarks share. Machines are noisy, so a ratio is the median of interleaved pairs."""
 
 import argparse
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from statistics import median
 from typing import Any
 
@@ -27,6 +29,19 @@ def seconds_of(*command: object, **options: Any) -> float:
     began = time.perf_counter()
     subprocess.run([str(w) for w in command], check=True, stdout=subprocess.DEVNULL, **options)
     return time.perf_counter() - began
+
+
+@contextmanager
+def busy_cores() -> Iterator[None]:
+    """A spinning process for each core, in a session of its own as another job would be."""
+    spin = [sys.executable, "-c", f"import os\nwhile os.getppid() == {os.getpid()}: pass"]
+    hogs = [subprocess.Popen(spin, start_new_session=True) for _ in os.sched_getaffinity(0)]
+    try:
+        yield
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
