@@ -153,9 +153,7 @@ def _judge_load(load: Load, device: str, evidence: Evidence, *, whole: bool) -> 
         evidence.facts[f"{device}.{CONDITIONS}"] = conditions
     evidence.series += load.series()
     for measured in load.measurements():
-        limited = evidence.plan.limits.apply(
-            measured, evidence.case.name, evidence.plan.device(device)
-        )
+        limited = evidence.limited(measured)
         if math.isnan(measured.value):
             if limited.limits and whole:
                 message = f"{measured.name} has a limit, but could not be read"

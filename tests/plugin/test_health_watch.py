@@ -88,6 +88,13 @@ def test_the_means_are_those_of_the_load_and_a_power_cap_is_no_fault(bench):
     assert result.series[0].points[0] == (0, 1700)
 
 
+def test_a_sensors_limit_in_another_unit_is_not_passed_over(bench):
+    evidence = evidence_on("gpu0", rules=[{"measure": "health.power", "max": 0.7, "unit": "kW"}])
+    result = bench.case([BUSY] * 5, evidence=evidence)
+    assert causes(result) == {"gpu0": "not-measured"}
+    assert result.finding.message == "health.power is in W, its limit in kW"
+
+
 def test_a_link_that_gives_way_under_load_is_not_remembered_at_its_best():
     samples = [BUSY] * 2 + [replace(BUSY, pcie=Pcie(5, 8))] * 8
     assert Load(list(enumerate(samples)), "gpu0").pcie == Pcie(5, 8)
