@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 
 from pytest_hwval.execution import nccl_tests
-from pytest_hwval.plugin import collective_rules as rules
-from pytest_hwval.plugin.collectives import Team
+from pytest_hwval.host.machine import Machine
+from pytest_hwval.plugin.collectives import rules
+from pytest_hwval.plugin.collectives.team import Team
 from pytest_hwval.plugin.entry import active
 from pytest_hwval.plugin.evidence import Evidence
 from pytest_hwval.plugin.handles import Gpus
@@ -73,5 +74,6 @@ def _run_program(folder: str, gpus: Gpus, evidence: Evidence, collective: str) -
     patience = plan.settings.hang_timeout + FIRST_CALL_SECONDS
     size = rules.message_size(plan, devices)
     best = nccl_tests.run(program, devices, size, patience)
-    evidence.facts |= rules.facts(len(devices), [rules.host()], best.size) | {"library": program}
+    evidence.facts |= rules.facts(len(devices), [Machine.current().name], best.size)
+    evidence.facts["library"] = program
     rules.measure(evidence, best.busbw, size)

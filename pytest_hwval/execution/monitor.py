@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from pytest_hwval.execution import queries
 from pytest_hwval.execution.child import Channel
-from pytest_hwval.execution.process import Died, FellSilent, Process, Raised, Returned, supervise
+from pytest_hwval.execution.process import Process, supervise
 from pytest_hwval.host.health.vitals import Probe, Sample, State
 from pytest_hwval.host.machine import Machine
 from pytest_hwval.results.device import Device
-from pytest_hwval.results.outcome import Cause, Finding
+from pytest_hwval.results.outcome import Finding
 
 INTERVAL_SECONDS = 0.1
 MOST_SAMPLES = 1024
@@ -94,17 +95,10 @@ class Monitor:
 
     def answer(self) -> Reading | None:
         assert self._process is not None
-        match self._process.ending:
-            case Returned(pickled):
-                reading: Reading = pickle.loads(pickled)
-                return reading
-            case Raised(_, traceback):
-                self.failure = Finding(Cause.ERROR, traceback.strip().splitlines()[-1])
-            case Died() as died:
-                self.failure = Finding(Cause.CRASH, f"the process that reads it {died}")
-            case FellSilent(seconds):
-                message = f"the driver gave no answer in {seconds:.0f} s"
-                self.failure = Finding(Cause.DRIVER_TIMEOUT, message)
+        answer: Reading | Finding = queries.answer(self._process)
+        if isinstance(answer, Reading):
+            return answer
+        self.failure = answer
         self._process.close()
         return None
 

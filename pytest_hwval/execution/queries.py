@@ -25,13 +25,14 @@ def ask(questions: Sequence[_Question], seconds: float) -> list[Any | Finding]:
         for process, (job, _) in zip(processes, questions, strict=True):
             process.begin(pickle.dumps(job), seconds)
         supervise(processes)
-        return [_answer(process) for process in processes]
+        return [answer(process) for process in processes]
     finally:
         for process in processes:
             process.close()
 
 
-def _answer(process: Process) -> Any | Finding:
+def answer(process: Process) -> Any | Finding:
+    """What a query that has ended returned, or why it did not."""
     match process.ending:
         case Returned(pickled):
             return pickle.loads(pickled)

@@ -8,11 +8,9 @@ from pytest_hwval.diagnosis.ranks import Fate
 from pytest_hwval.execution import worker
 from pytest_hwval.execution.child import Channel
 from pytest_hwval.execution.process import Ending, FellSilent, watch_once
-from pytest_hwval.results.outcome import Cause, Finding, FindingError
+from pytest_hwval.results.outcome import LONGEST_MESSAGE, finding_of
 from pytest_hwval.workloads.backends.base import Backend
 from pytest_hwval.workloads.collectives.spec import Report, Task
-
-_LONGEST_TEXT = 2000
 
 
 def library(channel: Channel) -> str:
@@ -59,12 +57,7 @@ def _fate(rank: worker.Worker, ending: Ending, task: Task) -> Fate:
         return Fate(silent=True)
     try:
         report: Report = rank.result()
-    except FindingError as error:
-        return Fate(fault=error.finding)
     except Exception as error:
-        cause = Cause.OUT_OF_MEMORY if isinstance(error, MemoryError) else Cause.ERROR
-        message = f"{type(error).__name__}: {error}"[:_LONGEST_TEXT]
-        detail = "\n".join(getattr(error, "__notes__", ()))[-_LONGEST_TEXT:]
-        return Fate(fault=Finding(cause, message, rank.device.id, detail=detail))
-    report.gave_up = report.gave_up[:_LONGEST_TEXT]
+        return Fate(fault=finding_of(error, rank.device.id))
+    report.gave_up = report.gave_up[:LONGEST_MESSAGE]
     return Fate(report)

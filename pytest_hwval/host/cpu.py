@@ -45,6 +45,12 @@ def slices(machine: Machine, count: int, allowed: Collection[int] = ()) -> list[
     return devices
 
 
+def cores_worth(machine: Machine) -> float:
+    """How many cores this process can keep busy, by its affinity and its quota."""
+    cores = len(os.sched_getaffinity(0))
+    return min(cores, cgroup.cpu_quota(machine) or cores)
+
+
 def cache_bytes(machine: Machine, cores: Collection[int]) -> int:
     """All the cache that these cores can use."""
     caches = {}

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import platform
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -27,6 +28,11 @@ class Machine:
     @classmethod
     def current(cls) -> Self:
         return cls(Path(os.environ.get(ROOT_VARIABLE, "/")), dict(os.environ))
+
+    @property
+    def name(self) -> str:
+        """In a pod, the host name is the pod's."""
+        return self.environment.get("NODE_NAME", "").strip() or platform.node()
 
     def path(self, absolute: str) -> Path:
         return self.root / absolute.lstrip("/")

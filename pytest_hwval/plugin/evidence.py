@@ -9,10 +9,8 @@ from pytest_hwval.plugin.plan import Plan
 from pytest_hwval.results import links
 from pytest_hwval.results.case import Case, CaseResult
 from pytest_hwval.results.measurement import Measurement, Series
-from pytest_hwval.results.outcome import Cause, Finding, FindingError
+from pytest_hwval.results.outcome import LONGEST_MESSAGE, Cause, Finding, FindingError, finding_of
 from pytest_hwval.workloads.backends.base import UnsupportedError
-
-_LONGEST_MESSAGE = 2000
 
 
 class Evidence:
@@ -119,15 +117,11 @@ class Evidence:
 
 
 def _finding(error: BaseException, device: str | None) -> Finding:
-    if isinstance(error, FindingError):
-        return error.finding
-    text = str(error)[:_LONGEST_MESSAGE]
+    text = str(error)[:LONGEST_MESSAGE]
     if isinstance(error, AssertionError | pytest.fail.Exception):
         return Finding(Cause.ASSERTION, text or "an assertion failed", device)
     if isinstance(error, pytest.skip.Exception):
         return Finding(Cause.NOT_APPLICABLE, text, device)
     if isinstance(error, UnsupportedError):
         return Finding(Cause.UNSUPPORTED, text, device)
-    cause = Cause.OUT_OF_MEMORY if isinstance(error, MemoryError) else Cause.ERROR
-    detail = "\n".join(getattr(error, "__notes__", ()))[-4 * _LONGEST_MESSAGE :]
-    return Finding(cause, f"{type(error).__name__}: {text}", device, detail=detail)
+    return finding_of(error, device)

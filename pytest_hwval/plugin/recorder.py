@@ -1,6 +1,5 @@
 """Keep the one record of a run, tell its observers, and bring it to a verdict."""
 
-import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
@@ -53,7 +52,7 @@ class Recorder:
         """A signal arrived, be it too late to cut anything short."""
         start = RunStarted(
             version=version("pytest-hwval"),
-            node=os.environ.get("NODE_NAME") or platform.node(),
+            node=Machine.current().name,
             kernel=platform.release(),
             recipe=settings.recipe,
             seed=settings.seed,

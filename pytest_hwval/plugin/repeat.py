@@ -6,15 +6,10 @@ import shlex
 from pytest_hwval.plugin.plan import Plan
 from pytest_hwval.plugin.settings import Settings
 
-_PLAIN_OPTIONS: tuple[str, ...] = (
-    "backend",
-    "duration",
-    "hang_timeout",
-    "limits",
-    "gtest",
-    "nccl_tests",
+_PLAIN_OPTIONS = (
+    *("backend", "duration", "hang_timeout", "limits", "gtest", "nccl_tests"),
+    *("rdma_peer", "rdma_tcp_port", "rdma_wait"),
 )
-_PLAIN_OPTIONS += ("rdma_peer", "rdma_tcp_port", "rdma_wait")
 
 
 class Commands:

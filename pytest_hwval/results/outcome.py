@@ -16,6 +16,8 @@ class Outcome(StrEnum):
 
 
 EXIT_CODES = {Outcome.PASSED: 0, Outcome.FAILED: 1, Outcome.INCOMPLETE: 3}
+LONGEST_MESSAGE = 2000
+"""Of an exception's text, which may hold a whole array."""
 
 
 def gravest(outcomes: Iterable[Outcome]) -> Outcome:
@@ -111,6 +113,16 @@ class FindingError(Exception):
     def __init__(self, finding: Finding) -> None:
         super().__init__(finding)
         self.finding = finding
+
+
+def finding_of(error: BaseException, device: str | None) -> Finding:
+    """An exception that carries no finding is no evidence against the hardware."""
+    if isinstance(error, FindingError):
+        return error.finding
+    cause = Cause.OUT_OF_MEMORY if isinstance(error, MemoryError) else Cause.ERROR
+    message = f"{type(error).__name__}: {str(error)[:LONGEST_MESSAGE]}"
+    detail = "\n".join(getattr(error, "__notes__", ()))[-4 * LONGEST_MESSAGE :]
+    return Finding(cause, message, device, detail=detail)
 
 
 class InputError(Exception):

@@ -14,8 +14,9 @@ from pytest_hwval.execution.process import Returned
 from pytest_hwval.execution.worker import LEAST_START_SECONDS
 from pytest_hwval.host.job import Job
 from pytest_hwval.host.machine import ROOT_VARIABLE
-from pytest_hwval.plugin import collective_rules as rules
-from pytest_hwval.plugin import collectives, plan, settings
+from pytest_hwval.plugin import plan, settings
+from pytest_hwval.plugin.collectives import rules
+from pytest_hwval.plugin.collectives.team import Team, _Offer
 from pytest_hwval.plugin.evidence import Evidence
 from pytest_hwval.recipes import document
 from pytest_hwval.recipes.recipe import Recipe
@@ -132,7 +133,7 @@ def test_a_figure_does_not_hold_if_a_file_steers_the_library(tmp_path, file, com
 @pytest.mark.parametrize(("cores", "quota", "fails"), [(64, 2, 0), (4, None, 0), (8, 8, 1)])
 def test_a_figure_does_not_hold_for_ranks_that_share_cores(monkeypatch, cores, quota, fails):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(cores))
-    monkeypatch.setattr(rules.cgroup, "cpu_quota", lambda machine: quota)
+    monkeypatch.setattr("pytest_hwval.host.cgroup.cpu_quota", lambda machine: quota)
     evidence = evidence_of()
     rules.measure(evidence, 20, 1 << 30)
     assert (len(evidence.findings), len(evidence.notes)) == (fails, 1 - fails)
@@ -180,7 +181,7 @@ def test_a_broken_team_starts_nothing_more_except_for_a_drill():
         raise FindingError(Finding(Cause.NO_RUNTIME, "it tried"))
 
     team, gpus, evidence = (
-        collectives.Team(None),
+        Team(None),
         SimpleNamespace(_together=together),
         evidence_of(),
     )
@@ -192,7 +193,7 @@ def test_a_broken_team_starts_nothing_more_except_for_a_drill():
 
 @pytest.mark.parametrize(("second", "expected"), [(460, []), (40, ["out-of-limit"])])
 def test_a_miss_of_a_short_load_is_measured_again_however_long_the_start(second, expected):
-    team, evidence, speeds = collectives.Team(None), evidence_of("quick"), [40, second]
+    team, evidence, speeds = Team(None), evidence_of("quick"), [40, second]
     team._attempt = lambda *_: rules.measure(evidence, speeds.pop(0), 1 << 30)
     group = SimpleNamespace(_budget=lambda: SimpleNamespace(_release=list), _workers=())
     team.run(SimpleNamespace(_together=lambda backend: group), evidence, "all-reduce")
@@ -208,9 +209,9 @@ def test_a_miss_of_a_short_load_is_measured_again_however_long_the_start(second,
     ],
 )
 def test_another_nodes_trouble_is_not_held_against_this_one(other, cause, words):
-    own = collectives._Offer("n0", "all-reduce")
+    own = _Offer("n0", "all-reduce")
     heard = [own, other and replace(own, host="n1", **other)]
-    found = refusal(collectives.Team(None)._agreed, heard, own, 30)
+    found = refusal(Team(None)._agreed, heard, own, 30)
     assert (found.cause, found.device, words in found.message) == (cause, None, True)
 
 

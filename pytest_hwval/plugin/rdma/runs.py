@@ -1,7 +1,5 @@
 """The perftest runs behind the cases of the rdma suite: alone, or in step with another host."""
 
-import os
-import platform
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -13,12 +11,12 @@ from pytest_hwval.execution.rdma.rails import End, Hello
 from pytest_hwval.execution.rdma.rendezvous import Channel
 from pytest_hwval.execution.rdma.trial import Peer
 from pytest_hwval.external.perftest import TESTS, Test
-from pytest_hwval.host.machine import read_text
+from pytest_hwval.host.machine import Machine, read_text
 from pytest_hwval.host.rdma import RdmaDevice
 from pytest_hwval.plugin.plan import Plan
 from pytest_hwval.plugin.rdma import ports as rdma_ports
+from pytest_hwval.plugin.rdma.floor import excuse
 from pytest_hwval.plugin.rdma.rail import Partner, Rail, Result, load_of
-from pytest_hwval.plugin.rdma_floor import excuse
 from pytest_hwval.results.outcome import Cause, Finding, FindingError
 
 _MOST_RUNS_ALONE = 5
@@ -85,7 +83,7 @@ class TwoSided:
             found = rendezvous.serve(settings.rdma_tcp_port, settings.rdma_wait)
         channel = held.enter_context(closing(Channel(found, settings.hang_timeout)))
         mine = Hello(
-            node=(os.environ.get("NODE_NAME") or platform.node())[:253],
+            node=Machine.current().name[:253],
             load=load_of(plan),
             ends=tuple(End.of(p, selected.get(p.id, ()), excuse(p)) for p in plan.ports),
             in_rail_order=bool(settings.rdma_device),

@@ -1,10 +1,9 @@
 """The bandwidth that a port must reach, and what else than a fault may keep it from that."""
 
-import os
 from collections.abc import Sequence
 
 from pytest_hwval.execution.rdma.rails import End
-from pytest_hwval.host import cgroup
+from pytest_hwval.host import cpu
 from pytest_hwval.host.machine import Machine
 from pytest_hwval.host.rdma import RdmaDevice
 from pytest_hwval.results.measurement import Limit, figure
@@ -29,10 +28,8 @@ def excuse(port: RdmaDevice, busy_cores: int = 1) -> str:
     """Why the port may be slow and yet healthy, if there is a reason."""
     if port.is_virtual:
         return f"{port.id} is a virtual function, which may be capped or shared"
-    cores = len(os.sched_getaffinity(0))
-    cores_worth = min(cores, cgroup.cpu_quota(Machine.current()) or cores)
-    if cores_worth < busy_cores:
-        return f"perftest on {port.id} had {figure(cores_worth)} of the {busy_cores} CPUs it needs"
+    if (cores := cpu.cores_worth(Machine.current())) < busy_cores:
+        return f"perftest on {port.id} had {figure(cores)} of the {busy_cores} CPUs it needs"
     return ""
 
 

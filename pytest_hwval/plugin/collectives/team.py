@@ -13,8 +13,9 @@ from pytest_hwval.execution.nodes import Nodes
 from pytest_hwval.execution.worker import Worker
 from pytest_hwval.host import routes
 from pytest_hwval.host.job import Job
-from pytest_hwval.plugin import collective_rules as rules
+from pytest_hwval.host.machine import Machine
 from pytest_hwval.plugin.budget import MemoryBudget
+from pytest_hwval.plugin.collectives import rules
 from pytest_hwval.plugin.evidence import Evidence
 from pytest_hwval.plugin.handles import Gpus
 from pytest_hwval.recipes.collectives import LEAST_BYTES
@@ -54,7 +55,7 @@ class Team:
 
     def __init__(self, job: Job | None) -> None:
         self._job, self._nodes = job, Nodes(job)
-        self._host = rules.host()
+        self._host = Machine.current().name
         self._joined: tuple[str, list[int]] = ("", [])
         self._broken: Finding | None = None
         self._workers: Sequence[Worker] = ()

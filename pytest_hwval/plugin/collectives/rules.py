@@ -1,8 +1,6 @@
 """What collectives need before they start, and the limits of their bandwidth."""
 
-import math
 import os
-import platform
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from pytest_hwval.diagnosis.ranks import SHM_REMEDY
-from pytest_hwval.host import cgroup
+from pytest_hwval.host import cpu
 from pytest_hwval.host.machine import Machine
 from pytest_hwval.plugin.evidence import Evidence
 from pytest_hwval.plugin.plan import Plan
@@ -43,10 +41,6 @@ def seconds(plan: Plan) -> float:
 
 def message_size(plan: Plan, devices: Sequence[Device]) -> int:
     return section(plan).size or (CPU_BYTES if devices[0].torch_device == "cpu" else GPU_BYTES)
-
-
-def host() -> str:
-    return os.environ.get("NODE_NAME") or platform.node()
 
 
 def facts(ranks: int, hosts: Sequence[str], message_bytes: int) -> dict[str, str]:
@@ -123,8 +117,7 @@ def _handicaps(plan: Plan, devices: Sequence[Device], message_bytes: int) -> Ite
     if steering := sorted(name for name in _library_settings() if name.startswith(_STEERING)):
         yield f"they ran with {', '.join(steering)} set"
     # All ranks wait, on the clock, for one whose process is not running.
-    cores = min(len(os.sched_getaffinity(0)), cgroup.cpu_quota(Machine.current()) or math.inf)
-    if cores < len(devices):
+    if (cores := cpu.cores_worth(Machine.current())) < len(devices):
         yield f"{len(devices)} ranks shared the time of {cores:g} cores"
     # As in a virtual machine without the board's switches. One such GPU among others is a fault.
     if all(d.wiring and d.wiring.peers and not d.wiring.peers.up for d in devices):

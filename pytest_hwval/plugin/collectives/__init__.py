@@ -1,0 +1,1 @@
+"""Collectives among the devices of a node, or of a job."""
