@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
+from pytest_hwval.kube.route import IN_CLUSTER, KUBECONFIG, Route, RouteError
+
 Json = dict[str, Any]
 _Answer = TypeVar("_Answer")
 
@@ -17,7 +19,6 @@ REQUEST_SECONDS = 5.0
 _PAGE_ITEMS = 250
 _PAUSES = (0.1, 0.4)
 """Seconds before each further try of a request that may work next time."""
-_IN_CLUSTER, _KUBECONFIG = "KUBERNETES_SERVICE_HOST", "KUBECONFIG"
 _REMEDIES: dict[int, str] = {
     HTTPStatus.UNAUTHORIZED: "Check the service account's token, or the user in KUBECONFIG.",
     HTTPStatus.FORBIDDEN: "Let the account patch nodes and create events, as deploy/rbac does.",
@@ -25,24 +26,44 @@ _REMEDIES: dict[int, str] = {
     HTTPStatus.UNPROCESSABLE_ENTITY: "Correct the value that it names.",
 }
 UNREACHABLE_REMEDY = "Check the API server, and that no network policy or proxy is in the way."
+TLS_REMEDY = "Check the server's address and the certificates in the kubeconfig."
 
 
 class ClusterError(Exception):
     """The cluster could not be reached, or said no."""
 
     def __init__(self, problem: str, remedy: str, status: int = 0) -> None:
-        super().__init__(f"{problem.rstrip('.')}. {remedy}")
+        super().__init__(f"{problem.rstrip('.')}. {remedy}".rstrip())
         self.problem, self.status = problem, status
 
 
+class _TransientError(ClusterError):
+    pass
+
+
+def is_transient(status: int) -> bool:
+    return status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+def refusal(asked: str, status: int, content: bytes, remedies: Mapping[int, str]) -> ClusterError:
+    """For the answer of `asked`. The `remedies` are by status."""
+    usual = UNREACHABLE_REMEDY if is_transient(status) else ""
+    try:
+        message = json.loads(content)["message"]
+    except (ValueError, LookupError, TypeError):  # a proxy's page
+        message, usual = content[:200].decode(errors="replace").strip(), UNREACHABLE_REMEDY
+    kind = _TransientError if is_transient(status) else ClusterError
+    return kind(f"{asked} answered {status}: {message}", remedies.get(status, usual), status)
+
+
 def is_configured(environment: Mapping[str, str]) -> bool:
-    return bool(environment.get(_IN_CLUSTER) or environment.get(_KUBECONFIG))
+    return bool(environment.get(IN_CLUSTER) or environment.get(KUBECONFIG))
 
 
 def for_operator(environment: Mapping[str, str]) -> dict[str, str]:
     """An operator's own machine, where kubectl works, counts as configured."""
     usual = Path(environment.get("HOME", "/"), ".kube/config")
-    return {**({_KUBECONFIG: str(usual)} if os.access(usual, os.R_OK) else {}), **environment}
+    return {**({KUBECONFIG: str(usual)} if os.access(usual, os.R_OK) else {}), **environment}
 
 
 def load_library() -> None:
@@ -51,7 +72,7 @@ def load_library() -> None:
 
 
 class Cluster:
-    """In-cluster configuration, else ``KUBECONFIG``. Nothing is read until the first request."""
+    """One request at a time. The configuration is not read until the first."""
 
     def __init__(self, environment: Mapping[str, str], seconds: float | None = None) -> None:
         """`seconds` limits each request, for a caller that holds up no job by waiting."""
@@ -89,71 +110,33 @@ class Cluster:
     ) -> _Answer:
         import urllib3
 
-        rest = self._rest
-        kind = "merge-patch+json" if method == "PATCH" else "json"
-        headers = {"Content-Type": f"application/{kind}", "Accept": "application/json"}
+        route = self._route
         try:
-            headers |= {a["key"]: a["value"] for a in rest.configuration.auth_settings().values()}
             # The generated API classes would take another second to import.
-            reply = rest.pool_manager.request(
+            reply = route.pool.request(
                 method,
-                rest.configuration.host + path,
+                route.url + path,
                 body=None if body is None else json.dumps(body),
-                headers=headers,
+                headers=route.headers("merge-patch+json" if method == "PATCH" else "json"),
                 timeout=urllib3.Timeout(total=self._seconds or REQUEST_SECONDS),
                 retries=False,
             )
             if reply.status < HTTPStatus.MULTIPLE_CHOICES:
                 return decode(reply.data)
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-            problem = f"no answer from {rest.configuration.host}: {error}"
             hung = isinstance(error, urllib3.exceptions.ReadTimeoutError)
-            raise (ClusterError if hung else _TransientError)(problem, UNREACHABLE_REMEDY) from None
-        raise _refusal(reply.status, reply.data)
+            is_tls = isinstance(error, urllib3.exceptions.SSLError)
+            raise (ClusterError if hung else _TransientError)(
+                f"no answer from {route.url}: {error}", TLS_REMEDY if is_tls else UNREACHABLE_REMEDY
+            ) from None
+        raise refusal("the API server", reply.status, reply.data, _REMEDIES)
 
     @cached_property
-    def _rest(self) -> Any:
+    def _route(self) -> Route:
         if not is_configured(self._environment):
             raise ClusterError("no cluster is configured", "Run in a pod, or set KUBECONFIG.")
-        from kubernetes import config
-        from kubernetes.client.configuration import Configuration
-        from kubernetes.client.rest import RESTClientObject
-
-        settings = Configuration()
         try:
-            self._configure(config, settings)
-            rest = RESTClientObject(settings)
-        except Exception as error:  # the library passes on whatever a bad file makes it raise
-            problem = f"the cluster's configuration cannot be read: {' '.join(str(error).split())}"
+            return Route(self._environment)
+        except RouteError as error:
             remedy = "Mount the service account's token, or correct KUBECONFIG."
-            raise ClusterError(problem, remedy) from None
-        rest.configuration = settings
-        return rest
-
-    def _configure(self, config: Any, settings: Any) -> None:
-        kubeconfig = self._environment.get(_KUBECONFIG)
-        if self._environment.get(_IN_CLUSTER):
-            pod = config.incluster_config
-            files = (pod.SERVICE_TOKEN_FILENAME, pod.SERVICE_CERT_FILENAME)
-            try:
-                pod.InClusterConfigLoader(*files, environ=self._environment).load_and_set(settings)
-                return
-            except config.ConfigException:
-                if not kubeconfig:
-                    raise
-        config.load_kube_config(kubeconfig, client_configuration=settings, persist_config=False)
-
-
-class _TransientError(ClusterError):
-    pass
-
-
-def _refusal(status: int, content: bytes) -> ClusterError:
-    try:
-        message = json.loads(content)["message"]
-    except (ValueError, LookupError, TypeError):  # a proxy's page
-        message = content[:200].decode(errors="replace").strip()
-    busy = status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
-    remedy = _REMEDIES.get(status, UNREACHABLE_REMEDY)
-    kind = _TransientError if busy else ClusterError
-    return kind(f"the API server answered {status}: {message}", remedy, status)
+            raise ClusterError(str(error), remedy) from None

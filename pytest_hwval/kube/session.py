@@ -1,20 +1,20 @@
 """Many requests at once, on asyncio, to the cluster of one named kubeconfig and no other."""
 
 import asyncio
-import ipaddress
 import json
-import ssl
 import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import aiohttp
 
-from pytest_hwval.kube.client import UNREACHABLE_REMEDY, Cluster, ClusterError, Json
+from pytest_hwval.kube import client
+from pytest_hwval.kube.client import TLS_REMEDY, UNREACHABLE_REMEDY, ClusterError, Json
+from pytest_hwval.kube.route import KUBECONFIG, Route, RouteError
 from pytest_hwval.results.outcome import InputError
 
 MERGE, APPLY = "merge-patch+json", "apply-patch+yaml"
@@ -25,70 +25,25 @@ _FIRST_PATIENCE_SECONDS = 1.0
 """The same before the server has ever answered."""
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=70)  # the server gives up at 60 s
 _JSON, _CHEAPEST = "application/json", "application/vnd.kubernetes.protobuf, application/json"
-_NO_SERVER = ("", "http://localhost")
-"""What the library falls back on, by release."""
-_TOKEN_SECONDS = 10
 _PAGE = 500
-_TLS_REMEDY = "Check the server's address and the certificates in the kubeconfig."
 _REMEDIES: dict[int, str] = {
     HTTPStatus.UNAUTHORIZED: "Check the user in the kubeconfig.",
     HTTPStatus.FORBIDDEN: "Give the user in the kubeconfig that right.",
 }
 
 
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-class Access(Cluster):
-    """Where a kubeconfig leads, and with what credentials. Raises InputError."""
+class Access(Route):
+    """Where a file that the user has named leads. Raises InputError."""
 
     def __init__(self, kubeconfig: Path) -> None:
-        super().__init__({"KUBECONFIG": str(kubeconfig)})
         try:
-            self._settings = settings = self._rest.configuration
-            self.trust = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-            # As kubectl: the authority need not be a root, nor have every extension of RFC 5280.
-            self.trust.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
-            if settings.cert_file:
-                self.trust.load_cert_chain(settings.cert_file, settings.key_file)
-        except (ClusterError, OSError) as error:
-            cause = str(error).partition(" Mount the")[0]  # that remedy is for a pod
-            raise InputError(f"{kubeconfig}: {cause}") from None
-        if settings.host in _NO_SERVER:
-            raise InputError(f"{kubeconfig}: the cluster of its current context has no server")
-        if not settings.verify_ssl:
-            self.trust.check_hostname, self.trust.verify_mode = False, ssl.CERT_NONE
-        self.url: str = settings.host.rstrip("/")
-        self.server_name: str | None = settings.tls_server_name
-        proxy = getattr(self._rest.pool_manager, "proxy", None)
-        self.proxy = str(proxy) if proxy and not is_loopback(self.url) else None
-        self._credentials: dict[str, str] = {}
-        self._renew_at = 0.0
-
-    def credentials(self) -> dict[str, str]:
-        if time.monotonic() >= self._renew_at:
-            given = self._settings.auth_settings().values()
-            self._credentials = {each["key"]: each["value"] for each in given}
-            self._renew_at = time.monotonic() + _TOKEN_SECONDS
-        return self._credentials
-
-
-def is_transient(status: int) -> bool:
-    return status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+            super().__init__({KUBECONFIG: str(kubeconfig)})
+        except RouteError as error:
+            raise InputError(f"{kubeconfig}: {error}") from None
 
 
 def refusal(status: int, content: bytes, path: str) -> ClusterError:
-    try:
-        message = json.loads(content)["message"]
-    except (ValueError, LookupError, TypeError):  # a proxy's page
-        message = content[:200].decode(errors="replace").strip()
-    remedy = _REMEDIES.get(status, UNREACHABLE_REMEDY if is_transient(status) else "")
-    return ClusterError(f"{path.partition('?')[0]} answered {status}: {message}", remedy, status)
+    return client.refusal(path.partition("?")[0], status, content, _REMEDIES)
 
 
 class Session:
@@ -122,11 +77,7 @@ class Session:
             method,
             access.url + path,
             data=body,
-            headers={
-                "Content-Type": f"application/{kind}",
-                "Accept": accept,
-                **access.credentials(),
-            },
+            headers=access.headers(kind, accept),
             timeout=timeout,
             proxy=access.proxy,
             server_hostname=access.server_name,
@@ -157,7 +108,7 @@ class Session:
             except NETWORK_ERRORS as error:
                 problem = f"no answer from {self._access.url}: {str(error) or 'timed out'}"
                 is_tls = isinstance(error, aiohttp.ClientSSLError)
-                failure = ClusterError(problem, _TLS_REMEDY if is_tls else UNREACHABLE_REMEDY)
+                failure = ClusterError(problem, TLS_REMEDY if is_tls else UNREACHABLE_REMEDY)
             else:
                 self._patience = PATIENCE_SECONDS
                 if status < HTTPStatus.MULTIPLE_CHOICES:
@@ -166,7 +117,7 @@ class Session:
                 if status in harmless or arrived_earlier:
                     return None
                 failure = refusal(status, content, path)
-                if not is_transient(status):
+                if not client.is_transient(status):
                     if accept == _JSON:
                         raise failure
                     continue  # to hear the reason in words

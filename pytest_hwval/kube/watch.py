@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 import aiohttp
 
-from pytest_hwval.kube.client import ClusterError, Json
-from pytest_hwval.kube.session import NETWORK_ERRORS, Session, is_transient, refusal
+from pytest_hwval.kube.client import ClusterError, Json, is_transient
+from pytest_hwval.kube.session import NETWORK_ERRORS, Session, refusal
 
 Key = tuple[str, str]
 """Namespace and name."""

@@ -5,7 +5,6 @@ import os
 import secrets
 import shutil
 import socket
-import ssl
 import subprocess
 import time
 import urllib.request
@@ -20,6 +19,7 @@ from urllib.error import HTTPError
 
 from pytest_hwval.execution.child import die_with_parent
 from pytest_hwval.execution.process import describe_status
+from pytest_hwval.kube.route import trusting
 from pytest_hwval.results.outcome import InputError
 
 PROGRAMS = ("etcd", "kube-apiserver", "openssl")
@@ -118,7 +118,7 @@ class LocalCluster:
             {"Authorization": f"Bearer {self.admin_token}", "Content-Type": f"application/{kind}"},
             method=method,
         )
-        trust = ssl.create_default_context(cafile=self.certificate)
+        trust = trusting(self.certificate)
         handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
         reply: HTTPResponse = urllib.request.build_opener(*handlers).open(request, timeout=seconds)
         return reply

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from pytest_hwval.kube.session import is_loopback
+from pytest_hwval.kube.route import is_loopback
 from pytest_hwval.scale.local import Server
 from pytest_hwval.scale.summary import CommandStats
 
