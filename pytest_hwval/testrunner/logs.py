@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 from pytest_hwval.kube import names, summary
 from pytest_hwval.reports import junit
+from pytest_hwval.reports.files import replacing
 from pytest_hwval.results import record
 from pytest_hwval.results.outcome import Cause, InputError
 from pytest_hwval.results.run import Event, Run
@@ -94,24 +95,32 @@ class RunLog:
         self._folder, self._stem = folder, stem
         self._open = ExitStack()
         self._record: BinaryIO | None = None
+        self._unwritten = bytearray()
         self.stamp, self.files = stem.name.partition("_")[0], _packed(stem)
 
     def __call__(self, event: Event, run: Run) -> None:
+        self._unwritten += f"{record.encode(event)}\n".encode()
         with self._folder.writing():
-            if self._record is None:
-                # Locked before it has its name, or another pod might take it for a killed run's.
-                unnamed = Path(f"{self._stem}.new")
-                self._record = self._open.enter_context(unnamed.open("xb", buffering=0))
-                try:
-                    fcntl.flock(self._record, fcntl.LOCK_EX)
-                finally:
-                    unnamed.rename(f"{self._stem}{_RECORD}")
-            self._record.write(f"{record.encode(event)}\n".encode())
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        """The record never has a gap: what a full disk refused is written before anything later."""
+        if self._record is None:
+            # Locked before it has its name, or another pod might take it for a killed run's.
+            unnamed = Path(f"{self._stem}.new")
+            self._record = self._open.enter_context(unnamed.open("xb", buffering=0))
+            try:
+                fcntl.flock(self._record, fcntl.LOCK_EX)
+            finally:
+                unnamed.rename(f"{self._stem}{_RECORD}")
+        while self._unwritten:
+            del self._unwritten[: self._record.write(self._unwritten)]
 
     def pack(self, run: Run, result: str, stdout: str) -> None:
         details = (finding.detail for each in run.results for finding in each.findings)
         stderr = "\n".join(filter(None, dict.fromkeys(details)))
         with self._folder.writing(), self._open:
+            self._catch_up()
             _pack(self._stem, run, {"_result": result, "_stdout": stdout, "_stderr": stderr})
         self._folder.prune()
 
@@ -126,7 +135,13 @@ def _pack(stem: Path, run: Run | None, texts: Mapping[str, str]) -> None:
 
 
 def _compress(path: Path) -> None:
-    with path.open("rb") as plain, gzip.open(f"{path}.gz", "wb") as packed:
+    """Whole or not at all, since a piece would be exported as if it were the log."""
+    with (
+        path.open("rb") as plain,
+        replacing(Path(f"{path}.gz")) as partial,
+        partial.open("wb") as file,
+        gzip.GzipFile(path.name, "wb", fileobj=file) as packed,
+    ):
         shutil.copyfileobj(plain, packed)
     path.unlink()
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from pytest_hwval.reports.files import replacing
 from pytest_hwval.testrunner.exporter import GpuState
 from pytest_hwval.testrunner.logs import LogFolder
 
@@ -87,10 +88,7 @@ class Status:
         attempts = {index: count for index, count in self._attempts.items() if count}
         ours = _Ours(version=1, attempts=attempts) if attempts else None
         content = _File(TestStatus=self._tests, hwval=ours)
-        unnamed = self._path.with_suffix(".new")
-        with self._logs.writing():
-            with unnamed.open("w", encoding="utf-8") as file:
-                file.write(content.model_dump_json(by_alias=True, exclude_none=True))
-                file.flush()
-                os.fsync(file.fileno())  # the test that follows may crash the node
-            unnamed.replace(self._path)
+        with self._logs.writing(), replacing(self._path) as partial, partial.open("wb") as file:
+            file.write(content.model_dump_json(by_alias=True, exclude_none=True).encode())
+            file.flush()
+            os.fsync(file.fileno())  # the test that follows may crash the node

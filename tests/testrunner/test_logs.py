@@ -1,5 +1,10 @@
+import gzip
+import resource
+from contextlib import contextmanager
+
 import pytest
 
+from pytest_hwval.results import record
 from pytest_hwval.results.case import Case, CaseResult
 from pytest_hwval.results.outcome import Cause, Finding
 from pytest_hwval.results.run import CaseFinished
@@ -57,6 +62,34 @@ def test_in_a_shared_folder_only_this_nodes_dead_runs_are_taken_for_killed(folde
     assert recipes_in(folder) == ["empty", "live-dead"]
     for finish in finishers:
         finish()
+
+
+@contextmanager
+def files_of_at_most(size):
+    """As on a full disk, a write takes what fits, and the next one fails."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_a_line_that_a_full_disk_cut_short_is_reported_and_written_later(tmp_path):
+    warnings, run = [], run_of([], [])
+    log = logs.LogFolder(tmp_path, warnings.append).begin("MANUAL", "r")
+    with files_of_at_most(20):
+        log(run.start, run)
+    assert "Logs cannot be kept" in warnings[0]
+    log.pack(run, "[]", "")
+    assert gzip.decompress(log.files[-1].read_bytes()).decode() == f"{record.encode(run.start)}\n"
+
+
+def test_a_piece_of_a_packed_file_is_not_left_to_be_exported(tmp_path):
+    (path := tmp_path / "run.jsonl").write_text("a line")
+    with pytest.raises(OSError, match="too large"), files_of_at_most(20):
+        logs._compress(path)
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_long_termination_message_keeps_its_beginning(tmp_path, monkeypatch):
