@@ -1,7 +1,8 @@
 """Read a YAML file into a model, with errors that name the file, the line and the cause."""
 
 import difflib
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -31,6 +32,14 @@ Seconds = Annotated[float, BeforeValidator(quantities.seconds)]
 Share = Annotated[float, BeforeValidator(quantities.share)]
 Size = Annotated[int, BeforeValidator(quantities.size), PlainSerializer(quantities.size_text)]
 _Place = tuple[str | int, ...]
+_ODD_SPACE = re.compile(r"(?<![^\r\n])([ \t]+(?=[^\s#]))|[\t\xa0]")
+"""Tabs and the no-break spaces of web pages. The group is indentation, where a tab is ambiguous."""
+_ADVICE = {
+    "while scanning an alias": "put a value that begins with * in quotes",
+    "found undefined alias": "put a value that begins with * in quotes",
+    "found character '\\t'": "indent with spaces",
+}
+"""By the words of YAML's own complaint."""
 
 
 def unknown(what: str, word: str, known: Collection[str]) -> str:
@@ -47,12 +56,15 @@ def one_of(what: str, value: object, known: Collection[str]) -> str:
     return word.lower()
 
 
-def listed_once(case_names: Iterable[str]) -> None:
-    seen = set()
-    for name in case_names:
-        if name in seen:
-            raise ValueError(f"the case {name} is listed twice")
-        seen.add(name)
+def words(value: object) -> list[str]:
+    """Those of a list, or of one text with commas or spaces between them."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return [word for item in items for word in re.findall(r"[^,\s]+", str(item))]
+
+
+def error_at(place: _Place, message: str) -> PydanticCustomError:
+    """For a model's validator, to give the line of one of the model's parts and not its first."""
+    return PydanticCustomError("placed", "{message}", {"place": place, "message": message})
 
 
 class Section(BaseModel):
@@ -63,8 +75,7 @@ class Section(BaseModel):
     def _refuse_unknown_keys(cls, data: Any) -> Any:
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
-                context = {"key": key, "message": unknown("key", key, cls.model_fields)}
-                raise PydanticCustomError("unknown_key", "{message}", context)
+                raise error_at((key,), unknown("key", key, cls.model_fields))
         return data
 
 
@@ -77,28 +88,34 @@ class Versioned(Section):
 Model = TypeVar("Model", bound=Section)
 
 
-def load(path: Path, model: type[Model]) -> Model:
+def read(path: Path, most_bytes: int = MOST_BYTES) -> bytes:
+    """A file that the user has named. Raises InputError."""
     try:
         with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
+            content = file.read(most_bytes + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    return parse(content, str(path), model)
+    if len(content) > most_bytes:
+        raise InputError(f"{path}: larger than the limit of {most_bytes >> 20} MiB")
+    return content
+
+
+def load(path: Path, model: type[Model]) -> Model:
+    return parse(read(path), str(path), model)
 
 
 def parse(content: bytes, name: str, model: type[Model]) -> Model:
-    if len(content) > MOST_BYTES:
-        raise InputError(f"{name}: larger than the limit of {MOST_BYTES >> 20} MiB")
     try:
         reader = _Reader(content)
-        root = reader.get_single_node()
+        root = reader.root()
         if root is None:
             raise InputError(f"{name}: the file is empty")
         return model.model_validate(reader.plain(root, ()))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise InputError(f"{name}:{line}: {cause}") from None
+        advice = "".join(f"; {text}" for sign, text in _ADVICE.items() if sign in cause)
+        raise InputError(f"{name}:{line}: {cause}{advice}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{name}: not UTF-8 text: {' '.join(str(error).split())}") from None
     except ValidationError as error:
@@ -108,8 +125,8 @@ def parse(content: bytes, name: str, model: type[Model]) -> Model:
 
 def _explain(name: str, lines: dict[_Place, int], details: "ErrorDetails") -> str:
     place = at = details["loc"]
-    if details["type"] == "unknown_key":
-        at = (*place, details["ctx"]["key"])
+    if details["type"] == "placed":
+        at = (*place, *details["ctx"]["place"])
     while at not in lines:
         at = at[:-1]
     message = details["msg"].removeprefix("Value error, ")
@@ -126,9 +143,19 @@ class _Reader(yaml.SafeLoader):
 
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
+        self.buffer = _ODD_SPACE.sub(lambda found: found[1] or " ", self.buffer)
         self.lines: dict[_Place, int] = {}
         self._depth = 0
         self._values = 0
+
+    def root(self) -> yaml.Node | None:
+        """A ``---`` with nothing after it, as at the end of a manifest, begins no document."""
+        nodes = (node for node in iter(self.get_node, None) if node.value != "")
+        first = next(nodes, None) if self.check_node() else None
+        if second := next(nodes, None):
+            problem = "a second document begins here; a file may hold only one"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=second.start_mark)
+        return first
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self._depth += 1
@@ -156,9 +183,11 @@ class _Reader(yaml.SafeLoader):
                     f"the key {key!r} is given twice" if key in own else "a key must be a word"
                 )
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key_node.start_mark)
-            if key == "<<" and isinstance(value, yaml.MappingNode):
-                self._count(depth, value.start_mark)
-                merged |= self._mapping(value, place, depth + 1)
+            sources = value.value if isinstance(value, yaml.SequenceNode) else [value]
+            if key == "<<" and all(isinstance(each, yaml.MappingNode) for each in sources):
+                for source in reversed(sources):  # the first of a list has its way
+                    self._count(depth, source.start_mark)
+                    merged |= self._mapping(source, place, depth + 1)
             else:
                 self.lines[*place, key] = key_node.start_mark.line + 1
                 own[key] = self.plain(value, (*place, key), depth)

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_serializer, model_validator
 from pytest_hwval.host import pci
 from pytest_hwval.host.machine import Machine, read_int
 from pytest_hwval.host.selection import is_named
-from pytest_hwval.recipes.document import Section, one_of
+from pytest_hwval.recipes.document import Section, one_of, words
 from pytest_hwval.results.device import Device
 from pytest_hwval.results.measurement import Limit
 
@@ -26,11 +26,10 @@ def _name(value: object) -> str:
 
 
 def _devices(value: object) -> tuple[str, ...]:
-    items = value if isinstance(value, list | tuple) else [value]
-    words = [word for item in items for word in re.findall(r"[^,\s]+", str(item).lower())]
-    if not words or not all(re.fullmatch(r"[\w:./-]{1,60}", word) for word in words):
+    names = [word.lower() for word in words(value)]
+    if not names or not all(re.fullmatch(r"[\w:./-]{1,60}", name) for name in names):
         raise ValueError("expected devices, as in [gpu0, gpu1]")
-    return () if "all" in words else tuple(words)
+    return () if "all" in names else tuple(names)
 
 
 class CaseLimit(Section):

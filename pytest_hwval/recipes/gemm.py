@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from pytest_hwval.recipes.document import Seconds, Section, listed_once, one_of
+from pytest_hwval.recipes.document import Seconds, Section, one_of
 from pytest_hwval.recipes.entry import CaseEntry
 from pytest_hwval.workloads.gemm.spec import DEFAULT_TRANSPOSE, TYPES, GemmCase, Shape
 
@@ -72,7 +72,6 @@ class GemmSection(Section):
     def _is_unambiguous(self) -> Self:
         if self.duration and (self.budget or self.cpu_budget):
             raise ValueError("give a duration for each case or a budget for all, not both")
-        listed_once(entry.name for entry in self.cases)
         return self
 
     def case(

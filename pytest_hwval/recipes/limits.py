@@ -1,11 +1,12 @@
 """Limit files, and which of their rules apply to a measurement."""
 
 import difflib
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -62,6 +63,7 @@ UNITS = {
 
 GROSS_SHORTFALL = 0.4
 """A built-in figure fails only a device below this share of it."""
+_WITH_UNIT = re.compile(r"((?>[-+\d._]+(?:[eE][-+]?\d+)?)) *([A-Za-z%][A-Za-z/]{0,20})")
 
 
 class Rule(Section):
@@ -75,6 +77,21 @@ class Rule(Section):
     reference: Annotated[float, Field(gt=0)] | None = None
     unit: str | None = None
     source: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_figures_with_units(cls, data: Any) -> Any:
+        """``min: 600 TFLOP/s``. Nothing is converted, so any other unit is no number."""
+        if not isinstance(data, dict):
+            return data
+        unit = str(data.get("unit") or UNITS.get(str(data.get("measure")).lower(), ""))
+        for key in ("min", "max", "reference"):
+            if typed := _WITH_UNIT.fullmatch(str(data.get(key))):
+                if not _is_same_unit(typed[2], unit):
+                    advice = f"give it in {unit}" if unit else "write the number alone"
+                    raise document.error_at((key,), f"{key}: {typed[0]!r}: {advice}")
+                data = data | {key: typed[1], "unit": unit}
+        return data
 
     @field_validator("measure")
     @classmethod
@@ -97,9 +114,7 @@ class Rule(Section):
         return self
 
     def has_unit(self, unit: str) -> bool:
-        # Letter case is all that tells bits from bytes, and nothing else.
-        given = self.unit or unit
-        return given.lower() == unit.lower() and given.count("B") == unit.count("B")
+        return _is_same_unit(self.unit or unit, unit)
 
     def applies(self, name: str, case: str, device: Device | None) -> bool:
         return (
@@ -113,6 +128,11 @@ class Rule(Section):
     def selectors(self) -> list[str]:
         given = {"case": self.case, "model": self.model, "device": self.device}
         return [f"{key} {value}" for key, value in given.items() if value]
+
+
+def _is_same_unit(given: str, unit: str) -> bool:
+    # Letter case is all that tells bits from bytes, and nothing else.
+    return given.lower() == unit.lower() and given.count("B") == unit.count("B")
 
 
 def _is_near(word: str, names: Collection[str]) -> bool:

@@ -1,10 +1,10 @@
 """The ``links`` section of a recipe."""
 
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field
 
-from pytest_hwval.recipes.document import Seconds, Section, listed_once, one_of
+from pytest_hwval.recipes.document import Seconds, Section, one_of
 from pytest_hwval.recipes.memory import TransferEntry
 
 
@@ -20,8 +20,3 @@ class LinkEntry(TransferEntry):
 class LinksSection(Section):
     cases: Annotated[list[LinkEntry], Field(min_length=1)]
     duration: Seconds | None = None
-
-    @model_validator(mode="after")
-    def _is_unambiguous(self) -> Self:
-        listed_once(entry.name for entry in self.cases)
-        return self

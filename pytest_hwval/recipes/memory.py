@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from pytest_hwval.recipes.document import Seconds, Section, Share, Size, listed_once, one_of
+from pytest_hwval.recipes.document import Seconds, Section, Share, Size, one_of
 from pytest_hwval.recipes.entry import CaseEntry
 from pytest_hwval.recipes.quantities import size_text
 from pytest_hwval.workloads.memory.spec import BUFFERS, PATTERNS
@@ -53,8 +53,3 @@ class MemoryEntry(TransferEntry):
 class MemorySection(Section):
     cases: Annotated[list[MemoryEntry], Field(min_length=1)]
     duration: Seconds | None = None
-
-    @model_validator(mode="after")
-    def _is_unambiguous(self) -> Self:
-        listed_once(entry.name for entry in self.cases)
-        return self

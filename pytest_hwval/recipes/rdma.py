@@ -2,15 +2,20 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from pytest_hwval.recipes import quantities
 from pytest_hwval.recipes.document import Seconds, Section, Share
+
+
+def _bytes(value: object) -> object:
+    return quantities.size(value) if str(value)[-1:].isalpha() else value
 
 
 class RdmaSection(Section):
     duration: Seconds = 3.0
     """Of each bandwidth test."""
-    message_bytes: Annotated[int, Field(ge=4096, le=1 << 26)] = 65536
+    message_bytes: Annotated[int, Field(ge=4096, le=1 << 26), BeforeValidator(_bytes)] = 65536
     queue_pairs: Annotated[int, Field(ge=1, le=128)] = 4
     min_of_line_rate: Share | None = None
     optional: bool = False

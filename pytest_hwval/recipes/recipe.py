@@ -56,14 +56,29 @@ class Recipe(document.Versioned):
     def _runs_something(self) -> Self:
         if not self.suites:
             raise ValueError("a recipe needs at least one suite, such as `gemm:`")
-        document.listed_once(entry.name for entry in self.entries)
         return self
+
+    @model_validator(mode="after")
+    def _lists_each_case_once(self) -> Self:
+        seen = set()
+        for place, entry in self._entries_by_place().items():
+            if entry.name in seen:
+                raise document.error_at(place, f"the case {entry.name} is listed twice")
+            seen.add(entry.name)
+        return self
+
+    def _entries_by_place(self) -> dict[tuple[str, str, int], CaseEntry]:
+        sections = {"gemm": self.gemm, "memory": self.memory, "links": self.links}
+        return {
+            (suite, "cases", at): entry
+            for suite, section in sections.items()
+            for at, entry in enumerate(section.cases if section else ())
+        }
 
     @property
     def entries(self) -> list[CaseEntry]:
         """The cases that can have a name, devices and limits of their own."""
-        sections = (self.gemm, self.memory, self.links)
-        return [entry for section in sections if section for entry in section.cases]
+        return list(self._entries_by_place().values())
 
     @property
     def suites(self) -> list[str]:

@@ -213,7 +213,7 @@ _MODULES = {
 }
 
 
-def translate(document: object) -> _Keys:
+def translate(document: _Keys) -> _Keys:
     """The keys of a recipe. Raises ValueError, or ValidationError with places in `document`."""
     sections: dict[str, list[_Keys]] = defaultdict(list)
     uses: Counter[str] = Counter()
@@ -227,6 +227,10 @@ def translate(document: object) -> _Keys:
             sections[section].append({"name": name} | keys)
         if uses.total() > MOST_CASES:
             raise ValueError(f"the actions come to more than {MOST_CASES} cases")
+    keys_after = list(document)[list(document).index("actions") + 1 :]
+    if astray := [key for key in keys_after if key in Action.model_fields and key != "name"]:
+        reason = f"{', '.join(astray)} belongs to no action; indent it like the action's other keys"
+        sections["unsupported"].append({"name": "actions/settings", "reason": reason})
     return {section: {"cases": cases} for section, cases in sections.items()}
 
 

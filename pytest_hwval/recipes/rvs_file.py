@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from pytest_hwval.recipes import quantities
-from pytest_hwval.recipes.document import Share
+from pytest_hwval.recipes.document import Share, words
 
 MOST_ACTIONS, MOST_COUNT, MOST_LISTED = 1000, 1000, 128
 MODULES = ("gst", "iet", "babel", "mem", "pebb", "pbqt")
@@ -23,13 +23,12 @@ def _milliseconds(value: object) -> float:
 
 def _numbers(value: object) -> tuple[int, ...]:
     """None at all for ``all``."""
-    items = value if isinstance(value, list) else [value]
-    words = [word for item in items for word in re.findall(r"[^,\s]+", str(item).lower())]
-    if "all" in words:
+    given = words(value)
+    if "all" in map(str.lower, given):
         return ()
-    if not 0 < len(words) <= MOST_LISTED or not all(re.fullmatch("[0-9]{1,18}", w) for w in words):
+    if not 0 < len(given) <= MOST_LISTED or not all(re.fullmatch("[0-9]{1,18}", w) for w in given):
         raise ValueError(f"expected all, or up to {MOST_LISTED} whole numbers with spaces between")
-    return tuple(dict.fromkeys(map(int, words)))
+    return tuple(dict.fromkeys(map(int, given)))
 
 
 def _hex_too(value: object) -> object:

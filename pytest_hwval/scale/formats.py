@@ -6,10 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import AliasGenerator, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
-from pydantic_core import PydanticCustomError
 
 from pytest_hwval.recipes import quantities
-from pytest_hwval.recipes.document import Section, unknown
+from pytest_hwval.recipes.document import Section, error_at, unknown
 
 _QUANTITY = re.compile(r"(\d[\d_]{0,14}(?:\.\d{0,9})?|\.\d{1,9})\s*([mk]?)")
 _THOUSANDTHS = {"m": 1, "": 1000, "k": 1_000_000}
@@ -31,9 +30,7 @@ class KueueSection(Section):
         fields = cls.model_fields
         for key in data if isinstance(data, dict) else ():
             if key not in fields and key not in map(_as_read, fields):
-                message = unknown("key", key, list(map(to_camel, fields)))
-                context = {"key": key, "message": message}
-                raise PydanticCustomError("unknown_key", "{message}", context)
+                raise error_at((key,), unknown("key", key, list(map(to_camel, fields))))
         return data
 
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import yaml
 
 from pytest_hwval.recipes import quantities
-from pytest_hwval.recipes.document import one_of
+from pytest_hwval.recipes.document import one_of, read
 from pytest_hwval.results.outcome import InputError
 from pytest_hwval.scale import local
 from pytest_hwval.scale.scenario import CPU
@@ -87,13 +87,11 @@ def read_definitions(path: Path) -> list[dict[str, Any]]:
     found = []
     for file in sorted(path.glob("*.y*ml")) if path.is_dir() else [path]:
         try:
-            if file.stat().st_size > _MOST_DEFINITION_BYTES:
-                raise InputError(f"{file}: larger than {_MOST_DEFINITION_BYTES >> 20} MiB")
             # Not the reader of recipes: a schema's numbers and booleans must keep their types.
             loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-            documents = list(yaml.load_all(file.read_bytes(), loader))
-        except (OSError, yaml.YAMLError) as error:
-            raise InputError(f"{file}: {getattr(error, 'strerror', error)}") from None
+            documents = list(yaml.load_all(read(file, _MOST_DEFINITION_BYTES), loader))
+        except yaml.YAMLError as error:
+            raise InputError(f"{file}: {error}") from None
         found += [
             each
             for each in documents

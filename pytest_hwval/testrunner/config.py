@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from pytest_hwval.kube import names
 from pytest_hwval.recipes import quantities
-from pytest_hwval.recipes.document import MOST_BYTES, MOST_DEPTH, one_of
+from pytest_hwval.recipes.document import MOST_DEPTH, one_of, read, words
 from pytest_hwval.results.outcome import InputError
 from pytest_hwval.testrunner.export import Destination
 
@@ -43,17 +44,17 @@ class Config:
 def load(path: Path, node: str, trigger: str) -> Config:
     """Raises InputError."""
     try:
-        with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
+        path.stat()
     except FileNotFoundError:
         return Config(warnings=(f"There is no {path}, so the defaults apply.",))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    return parse(content, str(path), node, trigger)
+    except OSError:
+        pass  # reading it says what is wrong
+    return parse(read(path), str(path), node, trigger)
 
 
 def parse(content: bytes, name: str, node: str, trigger: str) -> Config:
-    top = _Value(_decode(content, name), name)
+    document, twice = _decode(content, name)
+    top = _Value(document, name)
     locations = top.need("TestConfig").need(names.CATEGORY.upper()).need("TestLocationTrigger")
     # A node's entry replaces the global one whole.
     location = locations.get(node) or locations.get("global")
@@ -65,17 +66,26 @@ def parse(content: bytes, name: str, node: str, trigger: str) -> Config:
     if not 1 <= len(cases) <= MOST_CASES:
         raise listed.error(f"must list from 1 to {MOST_CASES} test cases")
     exports = _destinations(parameters.get("LogsExportConfig"))
-    warnings = list(parameters.ignored("TestCases", "LogsExportConfig"))
+    warnings = [f"{name}: the key {k[:60]!r} is given twice; the last counts." for k in twice[:10]]
+    warnings += parameters.ignored("TestCases", "LogsExportConfig")
     warnings += [warning for case in cases for warning in case.ignored(*_FIELDS)]
+    # Now, since a watch may not upload anything for weeks.
+    warnings += [f"Logs will not go to {to}: {to.problem}" for to in exports if to.problem]
     return Config(tuple(map(_entry, cases)), exports, tuple(warnings))
 
 
-def _decode(content: bytes, name: str) -> object:
-    if len(content) > MOST_BYTES:
-        raise InputError(f"{name}: larger than the limit of {MOST_BYTES >> 20} MiB")
+def _decode(content: bytes, name: str) -> tuple[object, list[str]]:
+    """The document, and the keys that one of its objects has twice."""
+    twice: list[str] = []
+
+    def members(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        uses = Counter(key.strip().lower() for key, _ in pairs)
+        twice.extend(key for key, count in uses.items() if count > 1)
+        return dict(pairs)
+
     too_deep = InputError(f"{name}: nested more than {MOST_DEPTH} levels deep")
     try:
-        document = json.loads(content)
+        document = json.loads(content, object_pairs_hook=members)
     except json.JSONDecodeError as error:
         raise InputError(f"{name}:{error.lineno}:{error.colno}: not JSON: {error.msg}") from None
     except RecursionError:
@@ -87,7 +97,7 @@ def _decode(content: bytes, name: str) -> object:
         level = [inner for value in level for inner in _inside(value)]
     if level:
         raise too_deep
-    return document
+    return document, twice
 
 
 def _inside(value: object) -> list[object]:
@@ -173,10 +183,10 @@ def _name(value: _Value) -> str:
 
 def _entry(case: _Value) -> Entry:
     values = {}
-    for key, (attribute, read) in _FIELDS.items():
+    for key, (attribute, understand) in _FIELDS.items():
         if (given := case.get(key)) and str(given.content).strip():
             try:
-                values[attribute] = read(given.content)
+                values[attribute] = understand(given.content)
             except ValueError as error:
                 raise given.error(str(error)[:500]) from None
     values.pop("", None)
@@ -201,21 +211,16 @@ def _iterations(value: object) -> int:
     return int(whole[1])
 
 
-def _words(value: object) -> list[str]:
-    items = value if isinstance(value, list) else [value]
-    return [word for item in items for word in re.split(r"[,\s]+", str(item)) if word]
-
-
 def _device_ids(value: object) -> tuple[str, ...]:
-    for word in (words := _words(value)):
+    for word in (indexes := words(value)):
         if not re.fullmatch(r"[0-9]{1,9}", word):
             raise ValueError(f'{word!r} is not an index; write ["0", "1"]')
-    return tuple(dict.fromkeys(str(int(word)) for word in words))
+    return tuple(dict.fromkeys(str(int(word)) for word in indexes))
 
 
 def _arguments(value: object) -> None:
     # Any other may change what RVS would have tested.
-    for word in _words(value):
+    for word in words(value):
         if word.lower() not in _PARALLEL:
             raise ValueError(f"{word!r} is for RVS, which is not run; only --parallel is accepted")
 

@@ -33,6 +33,10 @@ def parse(text, model=Recipe):
         CLEAN.upper(),
         CLEAN.lower().replace("cpu_budget: 90", "cpu-budget: 1m 30s"),
         CLEAN.replace("64x32x128", "[64, 32, 128]"),
+        CLEAN.replace(": ", ":\t").replace("\n", "\t\n\t# a remark\n\t\n"),
+        CLEAN.replace(" ", "\xa0"),
+        f"---\n{CLEAN}---\n",
+        CLEAN.replace("type: bf16", "<<: [{type: bf16}, {type: fp64, transpose: NN}]"),
     ],
 )
 def test_a_file_means_the_same_however_it_was_saved(saved):
@@ -55,14 +59,16 @@ def test_a_file_means_the_same_however_it_was_saved(saved):
         (CLEAN + "  duration: 3\n", "not both"),
         (CLEAN + "version: 2\n", "unknown format version '2'"),
         (CLEAN.replace("  cpu", "\tcpu"), "f.yaml:2:"),
-        ("gemm: {cases: [fp32, FP32]}", "fp32 is listed twice"),
+        (CLEAN.replace("  cpu", "\tcpu"), "indent with spaces"),
+        (CLEAN + "    - fp32\n    - FP32\n", "f.yaml:8: the case fp32 is listed twice"),
+        (CLEAN + "      name: host\nlinks:\n  cases: [host]", "f.yaml:9: the case host is listed"),
+        (f"{CLEAN}---\nhealth:\n", "f.yaml:8: a second document"),
         ("description: nothing", "at least one suite"),
         ("- gemm", "expected `key: value` lines"),
         ("# only this", "empty"),
         (b"gemm: \xff", "not UTF-8"),
         ("[" * 5000, "more than 20 levels"),
         ("&a [*a]", "more than 20 levels"),
-        ("#" * 2**20 + "\n", "larger than the limit"),
     ],
     ids=lambda value: repr(value[-20:]),
 )
@@ -70,6 +76,19 @@ def test_a_mistake_is_named_with_its_place(text, message):
     with pytest.raises(InputError) as error:
         parse(text)
     assert message in str(error.value)
+
+
+def test_a_huge_file_is_refused(tmp_path):
+    (tmp_path / "f.yaml").write_text("#" * 2**20 + "\n")
+    with pytest.raises(InputError, match="larger than the limit of 1 MiB"):
+        document.load(tmp_path / "f.yaml", Recipe)
+
+
+def test_figures_may_be_typed_with_their_units():
+    typed = "{measure: memory.copy, min: 1.5e3 GB/s, max: 2_000gB/S}"
+    clean = "{measure: memory.copy, min: 1500, max: 2e3, unit: GB/s}"
+    assert parse(f"limits: [{typed}]", LimitsFile) == parse(f"limits: [{clean}]", LimitsFile)
+    assert parse("rdma: {message_bytes: 1 MiB}").rdma.message_bytes == 2**20
 
 
 def test_aliases_cannot_blow_a_small_file_up():
@@ -84,6 +103,9 @@ def test_aliases_cannot_blow_a_small_file_up():
         ("{measure: gemm.thruput, min: 1}", "did you mean 'gemm.throughput'?"),
         ("{measure: gem.throughput, min: 1}", "did you mean 'gemm.throughput'?"),
         ("{measure: gemm.throughput, min: 1, unit: GFLOP/s}", "is measured in TFLOP/s"),
+        ("{measure: rdma.bandwidth, min: 40 GB/s}", "'40 GB/s': give it in Gb/s"),
+        ("{measure: x, min: 5k}", "write the number alone"),
+        ("{measure: x, model: *H100*, min: 1}", "begins with * in quotes"),
         ("{measure: x}", "needs min, max"),
         ("{measure: x, min: 2, max: 1}", "nothing could pass"),
         ("{measure: x, min: nan}", "finite"),

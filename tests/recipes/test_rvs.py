@@ -243,3 +243,9 @@ def test_a_high_target_fails_and_nothing_that_was_left_undone_passes(shell):
         "0": {HIGH: "failure", "power": "queued", "pcie": "queued", "xgmi": "queued"},
         "node": {"fp4": "queued", "elsewhere": "queued"},
     }
+
+
+def test_a_setting_that_lost_its_indentation_is_not_dropped():
+    (entry,) = parsed(conf(GST) + "duration: 600000\n").unsupported.cases
+    assert entry.reason.startswith("duration belongs to no action")
+    assert not parsed("duration: &long 600000\n" + conf(GST) + "  duration: *long\n").unsupported

@@ -59,6 +59,20 @@ def test_defaults_and_unknown_keys(tmp_path):
     assert config.load(tmp_path / "absent.json", "n1", PRE_START).entries == (Entry(),)
 
 
+def test_a_key_that_is_given_twice_is_named():
+    content = config_text({"Recipe": "burn-in", "X": "quick"}).replace("X", "Recipe").encode()
+    read = config.parse(content, "c.json", "n1", PRE_START)
+    assert read.entries[0].recipe == "quick"
+    assert read.warnings == ("c.json: the key 'recipe' is given twice; the last counts.",)
+
+
+def test_a_file_that_is_there_and_cannot_be_used_does_not_give_the_defaults(tmp_path):
+    (tmp_path / "c.json").write_text(" " * (2 << 20))
+    for path, complaint in (("c.json", "larger than"), ("c.json/a", "Not a dir"), ("", "Is a dir")):
+        with pytest.raises(InputError, match=complaint):
+            config.load(tmp_path / path, "n1", PRE_START)
+
+
 def test_a_nodes_entry_replaces_the_global_one_whole():
     document = json.loads(config_text(FULL))
     locations = document["TestConfig"]["GPU_HEALTH_CHECK"]["TestLocationTrigger"]
@@ -80,7 +94,6 @@ def test_a_nodes_entry_replaces_the_global_one_whole():
         ("{}", "has no TestConfig"),
         ("[" * 30 + "]" * 30, "more than 20 levels"),
         ("[" * 500_000, "more than 20 levels"),
-        (" " * (2 << 20), "larger than the limit"),
         (config_text(), "TestCases: must list from 1 to 100"),
         (config_text(None), r"TestCases\[0\]: expected an object"),
         (config_text({}).replace("global", "n9"), "neither for the node n1 nor for global"),
