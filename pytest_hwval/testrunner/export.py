@@ -1,5 +1,6 @@
 """``LogsExportConfig``: copy the logs of each iteration to S3 and Azure."""
 
+import hashlib
 import io
 import os
 import re
@@ -23,7 +24,8 @@ MOST_SECONDS = 60.0
 _TRIES = 3
 _LIBRARY_VARIABLES = ("AWS_", "AZURE_", "IDENTITY_ENDPOINT", "MSI_")
 """The library would take other credentials and endpoints from these."""
-_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+_UNUSED_PROXIES = ("HTTP_PROXY", "ALL_PROXY")
+"""Only ``HTTPS_PROXY`` is used, which carries logs and signatures without seeing them."""
 _ENDPOINT_VARIABLES = {
     "aws_endpoint_url": ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"),
     "azure_endpoint_url": ("AZURE_STORAGE_DOMAIN", "AZURE_STORAGE_ENDPOINT"),
@@ -71,7 +73,7 @@ class Export:
             self.failures |= dict.fromkeys(self.destinations, problem)
             return
         key = f"{self.folder}/{stamp}/{stamp}.tar.gz"
-        unwanted = _LIBRARY_VARIABLES + _PROXY_VARIABLES
+        unwanted = _LIBRARY_VARIABLES + _UNUSED_PROXIES
         hidden = {name: None for name in os.environ if name.upper().startswith(unwanted)}
         root = Machine.current().path(SECRETS_FOLDER)
         # In children, which have a deadline, and whose output and tracebacks go nowhere.
@@ -142,9 +144,10 @@ def _upload(destination: Destination, secret: _Secret, key: str, content: bytes,
     from obstore.exceptions import BaseError
 
     try:
-        _STORES[destination.provider](destination.bucket, secret).put(
-            key, content, use_multipart=False
-        )
+        store = _STORES[destination.provider](destination.bucket, secret)
+        tag = store.put(key, content, use_multipart=False)["e_tag"]
+        if not _has_arrived(store, key, content, tag or ""):
+            return "the server's answer does not show that it kept the logs; check the endpoint"
     except _SecretError as error:
         return str(error)
     except (BaseError, OSError) as error:
@@ -152,6 +155,20 @@ def _upload(destination: Destination, secret: _Secret, key: str, content: bytes,
     except Exception as error:
         return f"the storage library raised {type(error).__name__}"
     return ""
+
+
+def _has_arrived(store: "S3Store | AzureStore", key: str, content: bytes, tag: str) -> bool:
+    """After a 303, the library takes whatever page it is sent to for the store's consent."""
+    from obstore.exceptions import BaseError, PermissionDeniedError
+
+    if hashlib.md5(content, usedforsecurity=False).hexdigest() in tag.lower():
+        return True
+    try:
+        return store.head(key)["size"] == len(content)
+    except PermissionDeniedError:  # a store, and not a redirect, refuses keys that may only write
+        return True
+    except (BaseError, OSError):
+        return False
 
 
 def _explain(complaint: str, secret: _Secret) -> str:
@@ -163,7 +180,9 @@ def _explain(complaint: str, secret: _Secret) -> str:
         return f"the server answered {status[1]} {word}".rstrip() + remedy
     known = (text for sign, text in _NETWORK_TROUBLE.items() if re.search(sign, complaint, re.I))
     trouble = next(known, "the server gave no answer that could be used; check the endpoint")
-    proxies = [name for name in secret.variables if name.upper() in _PROXY_VARIABLES]
+    if re.search(r"\bhttps://", complaint) and "HTTPS_PROXY" in map(str.upper, os.environ):
+        return f"{trouble} (or it is the proxy: see HTTPS_PROXY and NO_PROXY)"
+    proxies = [name for name in secret.variables if name.upper() in _UNUSED_PROXIES]
     return f"{trouble} ({proxies[0]} is not used)" if proxies else trouble
 
 

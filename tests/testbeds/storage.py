@@ -8,10 +8,9 @@ import hmac
 import json
 import os
 import secrets
-import socket
 import subprocess
 import urllib.request
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from email.utils import formatdate
 from functools import partial
@@ -20,6 +19,7 @@ from xml.etree import ElementTree
 import pytest
 
 from pytest_hwval.execution.child import die_with_parent
+from pytest_hwval.scale.local import free_ports
 from tests.support import needs
 from tests.support.runs import PATIENCE, wait_until
 
@@ -45,12 +45,6 @@ class Server:
         listed = ElementTree.fromstring(_http(f"{self.public_url}?{self.listing}&prefix={prefix}"))
         names = [*listed.iterfind("{*}Contents/{*}Key"), *listed.iterfind("Blobs/Blob/Name")]
         return {name.text: _http(f"{self.public_url}/{name.text}") for name in names}
-
-
-def _free_ports(count):
-    with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
 
 
 @contextmanager
@@ -92,7 +86,7 @@ def s3(tmp_path_factory):
     ]
     (folder / "s3.json").write_text(json.dumps({"identities": identities}))
     parts = [f"{p}.port{g}" for p in ("master", "volume", "filer", "s3") for g in ("", ".grpc")]
-    ports = dict(zip(parts, _free_ports(len(parts)), strict=True))
+    ports = dict(zip(parts, free_ports(len(parts)), strict=True))
     flags = ports | {
         "dir": ".",
         "ip": "127.0.0.1",
@@ -127,7 +121,7 @@ def s3(tmp_path_factory):
 @pytest.fixture(scope="session")
 def azure(tmp_path_factory):
     azurite, folder = needs.program("azurite-blob"), tmp_path_factory.mktemp("azure")
-    account, key, (port,) = f"a{secrets.token_hex(6)}", secrets.token_bytes(64), _free_ports(1)
+    account, key, (port,) = f"a{secrets.token_hex(6)}", secrets.token_bytes(64), free_ports(1)
     url, encoded_key = f"http://127.0.0.1:{port}/{account}", base64.b64encode(key).decode()
 
     def make_bucket():

@@ -1,19 +1,19 @@
 """Logs go to real S3 and Azure servers, and are read back from them."""
 
 import gzip
+import hashlib
 import io
 import json
 import re
 import socket
 import tarfile
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from pytest_hwval.testrunner import config, export
 from pytest_hwval.testrunner.export import Destination
 from tests.support.pods import PRE_START, Pod, config_text
+from tests.testbeds import tls
 from tests.testbeds.storage import BUCKET, azure, s3  # noqa: F401
 
 # ruff: noqa: F811
@@ -30,9 +30,9 @@ def entry(provider, secret, bucket=BUCKET):
     return {"Provider": provider, "BucketName": bucket, "SecretName": secret}
 
 
-def destinations(listed):
+def configured(listed):
     content = config_text({}, LogsExportConfig=listed).encode()
-    return config.parse(content, "c.json", "n1", PRE_START).exports
+    return config.parse(content, "c.json", "n1", PRE_START)
 
 
 def unpacked(content):
@@ -40,28 +40,20 @@ def unpacked(content):
         return {each.name: archive.extractfile(each).read() for each in archive}
 
 
-class Echo(BaseHTTPRequestHandler):
+class Echo(tls.Handler):
     """A server in trouble, which quotes the request and with it the key's id."""
 
     def do_PUT(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.asked.append(self.path)
-        body = f"<Error><Code>SlowDown</Code>{self.headers}</Error>".encode()
-        self.send_response(503)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+        self.content()
+        self.answer(503, f"<Error><Code>SlowDown</Code>{self.headers}</Error>".encode())
 
     do_GET = do_POST = do_PUT
 
 
 @pytest.fixture
 def troubled():
-    with HTTPServer(("127.0.0.1", 0), Echo) as server:
-        server.asked, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+    with tls.serving(Echo) as server:
         yield server
-        server.shutdown()
 
 
 def test_uploads_that_work_and_uploads_that_fail(
@@ -81,7 +73,6 @@ def test_uploads_that_work_and_uploads_that_fail(
         "AWS_METADATA_ENDPOINT": troubled.url,
         "AZURE_STORAGE_TOKEN": "another",
         "AZURE_STORAGE_ENDPOINT": troubled.url,
-        "NO_PROXY": "127.0.0.1",  # for the API server
     }
     done = pod.run(JOB_NAME="nightly", **others)
     assert (done.code, troubled.asked) == (0, [])
@@ -113,7 +104,7 @@ def test_uploads_that_work_and_uploads_that_fail(
         monkeypatch.setenv(name, troubled.url)
     listed = [entry("aws", "s3-wrong"), entry(1, "azure-wrong"), entry("azure", "azure", "absent")]
     listed += [entry("aws", "echo"), entry(0, "s3-bare")]
-    uploads = export.Export(destinations(listed), kube_node.name)
+    uploads = export.Export(configured(listed).exports, kube_node.name)
     uploads.send("now", list(pod.logs.glob("*.gz")))
     reason, message = uploads.event()
     assert (reason, len(troubled.asked)) == ("LogsExportFailed", 3)
@@ -149,6 +140,76 @@ def test_no_other_credentials_stand_in_for_the_secret(tmp_path, monkeypatch, sec
         assert complaint in export._upload(Destination("aws", BUCKET, "s"), mounted, "k", b"", None)
 
 
+class Store(tls.Handler):
+    """It behaves as the bucket is named."""
+
+    def do_PUT(self):
+        self.server.kept = content = self.content()
+        if self.path.startswith("/redirecting"):
+            self.answer(303, Location="/login")
+        else:
+            plain = self.path.startswith("/plain")
+            self.answer(200, ETag=f'"{hashlib.md5(content if plain else b"").hexdigest()}"')
+
+    def do_GET(self):
+        page = {"ETag": '"5f-1a"', "Last_Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
+        match self.path.split("/")[1]:
+            case "login":
+                self.answer(200, b"<html>Log in</html>", **page)
+            case "redirecting":
+                self.answer(303, Location="/login")
+            case "encrypting":
+                self.answer(200, self.server.kept, **page)
+            case bucket:
+                self.answer(403 if bucket == "write-only" else 404)
+
+    do_HEAD = do_GET
+
+
+@pytest.mark.parametrize(
+    ("bucket", "arrived"),
+    [
+        ("plain", True),
+        ("encrypting", True),
+        ("write-only", True),
+        ("redirecting", False),
+        ("redirecting-only-writes", False),
+    ],
+)
+def test_a_page_that_an_upload_is_redirected_to_is_no_receipt(
+    tmp_path, monkeypatch, bucket, arrived
+):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with tls.serving(Store) as store:
+        mount(tmp_path, "s", KEYS | {"aws_endpoint_url": store.url})
+        secret = export._Secret(tmp_path / export.SECRETS_FOLDER.lstrip("/") / "s")
+        problem = export._upload(Destination("aws", bucket, "s"), secret, "k", b"logs", None)
+    assert problem == "" if arrived else "does not show that it kept the logs" in problem
+
+
+def test_https_goes_through_the_proxy_unless_it_is_exempt(tmp_path, monkeypatch):
+    def event(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, str(value))
+        uploads = export.Export([Destination("aws", "plain", "s")], "folder")
+        uploads.send("now", [])
+        return uploads.event()[1]
+
+    for name in ("https_proxy", "no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    chain = tls.Chain(tmp_path)
+    with tls.serving(Store, chain) as store, tls.serving(tls.Proxy) as proxy:
+        mount(tmp_path, "s", KEYS | {"aws_endpoint_url": store.url})
+        assert "succeeded" in event(
+            _HWVAL_ROOT=tmp_path, SSL_CERT_FILE=chain.root, HTTPS_PROXY=proxy.url
+        )
+        assert "succeeded" in event(NO_PROXY=".svc,127.0.0.0/8")
+        assert (len(proxy.asked), len(store.asked)) == (1, 2)
+        refused = event(NO_PROXY="", SSL_CERT_FILE=chain.stranger)
+    assert re.search("certificate is not trusted.*HTTPS_PROXY", refused)
+    assert len(store.asked) == 2
+
+
 def test_an_endpoint_that_is_only_in_the_environment_is_not_replaced_by_the_public_one(tmp_path):
     with pytest.raises(Exception, match="AZURE_STORAGE_DOMAIN is not used; put the URL in"):
         export._endpoint(export._Secret(tmp_path, ["AZURE_STORAGE_DOMAIN"]), "azure_endpoint_url")
@@ -180,8 +241,10 @@ def test_logs_that_were_not_kept_are_not_called_exported(tmp_path):
     ],
 )
 def test_a_wrong_entry_costs_only_its_upload(listed, complaint):
-    (destination,) = destinations(listed)
+    read = configured(listed)
+    ((destination,), (warning,)) = read.exports, read.warnings
     assert complaint in destination.problem
+    assert warning.endswith(destination.problem)
 
 
 def test_names_stay_within_their_level_of_the_path():
