@@ -99,8 +99,12 @@ def selects(word: str, device: Device) -> bool:
     if word.startswith("product:") and device.pci:
         product = read_int(pci.folder(Machine.current(), device.pci) / "device")
         return word.removeprefix("product:").removeprefix("0x") == f"{product or 0:04x}"
-    by_index = device.id in (f"gpu{word}", f"cpu{word}")
-    return by_index or word == f"kfd:{device.kfd_id}" or is_named(device, word)
+    return word == f"kfd:{device.kfd_id}" or is_called(device, word)
+
+
+def is_called(device: Device, word: str) -> bool:
+    """By one of its names, or by its index."""
+    return device.id in (f"gpu{word}", f"cpu{word}") or is_named(device, word)
 
 
 def leave_out(device: Device, entries: Sequence[CaseEntry], suites: Sequence[str]) -> bool:

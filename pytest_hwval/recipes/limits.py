@@ -10,10 +10,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from pytest_hwval.host.selection import is_named
 from pytest_hwval.recipes import document
 from pytest_hwval.recipes.document import Section, Share
-from pytest_hwval.recipes.entry import CaseEntry
+from pytest_hwval.recipes.entry import CaseEntry, is_called
 from pytest_hwval.recipes.recipe import BUILTIN_FOLDER
 from pytest_hwval.results.device import Device
 from pytest_hwval.results.measurement import Limit, Measurement, Reference, figure
@@ -121,7 +120,7 @@ class Rule(Section):
             self.measure == name.lower()
             and (not self.case or _matches(case, self.case) or _matches(case, f"{self.case}-*"))
             and (not self.model or bool(device and _matches(device.model, self.model)))
-            and (not self.device or bool(device and is_named(device, self.device)))
+            and (not self.device or bool(device and is_called(device, self.device)))
         )
 
     @property

@@ -103,7 +103,10 @@ def read_definitions(path: Path) -> list[dict[str, Any]]:
 
 
 def _path(text: str) -> Path:
-    return Path(text).expanduser()
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{text!r} begins with the home of an unknown user") from None
 
 
 def _share(text: str) -> float:

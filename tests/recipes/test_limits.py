@@ -68,3 +68,10 @@ limits:
     assert judged(limits, 5).finding() is None, "the user's floor replaces the built-in one"
     assert judged(limits, 9001).finding().cause == "out-of-limit"
     assert not judged(limits, 5).min_of_peers
+
+
+def test_a_device_may_be_given_by_its_index_as_in_a_recipe(tmp_path):
+    (tmp_path / "site.yaml").write_text("limits: [{measure: gemm.throughput, device: 0, min: 3}]")
+    limits = Limits.load(tmp_path / "site.yaml")
+    assert judged(limits, 1, "own").finding().cause == "out-of-limit"
+    assert judged(limits, 1, "own", replace(MI300X, id="gpu10")).limits == ()

@@ -164,6 +164,7 @@ def test_a_dry_run_counts_without_a_cluster_or_a_file(tmp_path):
         ({}, "pass either --kubeconfig FILE or --local"),
         ({"kubeconfig": ""}, "the value is empty"),
         ({"kubeconfig": "/no/such/file"}, "/no/such/file"),
+        ({"kubeconfig": "~.kube/config"}, "home of an unknown user"),
         ({"kubeconfig": "k", "local": True}, "pass either"),
         ({"kubeconfig": "k", "controller": "c"}, "need --local"),
         ({"local": True, "target": "kueue"}, "needs --controller and --crds"),
