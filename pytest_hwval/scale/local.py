@@ -27,7 +27,6 @@ START_SECONDS = 300
 _CLIENT_QPS = 5000
 """The default of 50 requests a second would be all that a test of the scheduler measured."""
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-_JOB_CONTROLLERS = ("job", "garbagecollector", "ttl-after-finished", "serviceaccount", "namespace")
 
 
 class ServerError(Exception):
@@ -156,24 +155,12 @@ class LocalCluster:
             "clientConnection": connection | {"burst": _CLIENT_QPS},
         }
         settings.write_text(json.dumps(document))
-        with self._component("kube-scheduler", "/readyz", {"config": settings}) as server:
+        with self.component("kube-scheduler", "/readyz", {"config": settings}) as server:
             yield server
 
     @contextmanager
-    def controller_manager(self, controllers: Sequence[str] = _JOB_CONTROLLERS) -> Iterator[Server]:
-        """Without the node lifecycle controller, which would find fake nodes unreachable."""
-        flags = {
-            "kubeconfig": self.admin_config,
-            "leader-elect": "false",
-            "controllers": ",".join(controllers),
-            "kube-api-qps": _CLIENT_QPS,
-            "kube-api-burst": _CLIENT_QPS,
-        }
-        with self._component("kube-controller-manager", "/healthz", flags) as server:
-            yield server
-
-    @contextmanager
-    def _component(self, name: str, probe: str, flags: Mapping[str, object]) -> Iterator[Server]:
+    def component(self, name: str, probe: str, flags: Mapping[str, object]) -> Iterator[Server]:
+        """Another of Kubernetes's own programs, which is ready once it answers at `probe`."""
         (port,) = free_ports(1)
         serving = {
             "bind-address": "127.0.0.1",

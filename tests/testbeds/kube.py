@@ -43,9 +43,16 @@ class ControlPlane:
         needs.program("kube-scheduler")
         return self._cluster.scheduler()
 
-    def controller_manager(self, *controllers):
+    def controller_manager(self, controllers):
+        flags = {
+            "kubeconfig": self.admin_config,
+            "leader-elect": "false",
+            "controllers": ",".join(controllers),
+            "kube-api-qps": 5000,
+            "kube-api-burst": 5000,
+        }
         needs.program("kube-controller-manager")
-        return self._cluster.controller_manager(*controllers)
+        return self.component("kube-controller-manager", "/healthz", flags)
 
     @contextmanager
     def defining(self, definitions):
