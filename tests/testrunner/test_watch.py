@@ -220,7 +220,7 @@ def test_a_damaged_or_unwritable_status_neither_hides_a_gpu_nor_repeats_its_test
     warnings, gpu = [], GpuState("0", False)
     known = remembered(tmp_path, content, warnings.append)
     assert known.is_due(gpu)
-    (tmp_path / "status.new").mkdir()
+    (tmp_path / ".status.db.partial").mkdir()
     known.complete(["0"])
     assert (known.is_due(gpu), len(warnings)) == (False, 2)
 
