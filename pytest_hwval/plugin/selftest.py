@@ -14,6 +14,7 @@ from pytest_hwval.plugin.settings import Settings
 from pytest_hwval.recipes.limits import UNITS, Rule
 from pytest_hwval.recipes.recipe import Recipe
 from pytest_hwval.results.case import Case, CaseResult
+from pytest_hwval.results.device import Device
 from pytest_hwval.results.outcome import Cause, Outcome
 from pytest_hwval.results.run import NODE_SUITE, Run
 from pytest_hwval.workloads.backends.faults import KINDS, Fault
@@ -145,7 +146,15 @@ def _with_small_cases(plan: Plan) -> Plan:
     # A slow fault would be found twice, and short cases are too noisy to compare.
     apart = [Rule(measure=name, min_of_peers=0) for name in UNITS if UNITS[name].endswith("/s")]
     limits = replace(plan.limits, own=apart, file_name="the self-test", builtin=())
-    return replace(plan, recipe=recipe, limits=limits)
+    devices = tuple(map(_with_one_blas_thread, plan.devices))
+    return replace(plan, recipe=recipe, limits=limits, devices=devices)
+
+
+def _with_one_blas_thread(device: Device) -> Device:
+    """Threads that share a small product mostly wait for each other, so on a busy CPU its rate
+    swings by more than a slow fault takes away."""
+    one = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    return replace(device, environment={**device.environment, **one}) if device.cores else device
 
 
 def _drills(passed: Sequence[CaseResult]) -> Iterator[tuple[str, tuple[Fault, ...]]]:
