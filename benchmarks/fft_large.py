@@ -28,6 +28,10 @@ def run(*prefix: str) -> None:
     print(f"exit {process.returncode} after {time.monotonic() - began:.1f} s, peak {size(peak)}\n")
 
 
-if __name__ == "__main__":
+def main() -> None:
     run("prlimit", f"--as={4 << 30}")
     run()
+
+
+if __name__ == "__main__":
+    main()

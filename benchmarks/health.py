@@ -22,6 +22,8 @@ WATCHED_SECONDS = 5
 def main() -> None:
     parser = common.arguments(__doc__)
     parser.add_argument("--no-load", action="store_true", help="leave out the GEMM comparison")
+    parser.add_argument("--duration", type=float, default=3)
+    parser.add_argument("--pairs", type=int, default=7)
     options = parser.parse_args()
     found = plan.find_devices(plan.read_files(settings.parse({"device": options.device})))
     device = found.devices[0]
@@ -52,9 +54,9 @@ def main() -> None:
 
     def tflops(*, sampled: bool) -> float:
         monitor.read([card], state=False, go_on=sampled, patience=plan.LEAST_QUERY_SECONDS)
-        return stress(backend, GemmCase(TYPES["fp16"], 3, seed=1)).tflops
+        return stress(backend, GemmCase(TYPES["fp16"], options.duration, seed=1)).tflops
 
-    rates = common.pairs(lambda: tflops(sampled=True), lambda: tflops(sampled=False), 7)
+    rates = common.pairs(lambda: tflops(sampled=True), lambda: tflops(sampled=False), options.pairs)
     print(f"GEMM while sampled: {common.median_ratio(rates):.3f} x GEMM alone")
 
 

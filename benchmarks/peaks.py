@@ -1,5 +1,6 @@
 """Memory that each workload says it needs on a GPU, beside what it takes; and FFT errors."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,7 @@ TOKENS = (
     "complex_inverse_len_16777259_single_op_batch_4",
     "real_inverse_len_2048_2048_half_op_batch_8",
 )
+underestimated: list[str] = []
 
 
 def report(backend: Any, name: str, estimate: int, work: Callable[..., Any], case: Any) -> Any:
@@ -33,10 +35,9 @@ def report(backend: Any, name: str, estimate: int, work: Callable[..., Any], cas
     # Plans and kernels are allocated by the libraries, beside what torch counts.
     outside = free - backend.free_bytes() - (cuda.memory_reserved() - held)
     peak = cuda.max_memory_allocated() + max(0, outside)
-    print(
-        f"{name:<52} {time.perf_counter() - began:5.1f} s, peak {size(peak)} of {size(estimate)}"
-        + ("" if peak <= estimate else "  UNDERESTIMATED")
-    )
+    print(f"{name:<52} {time.perf_counter() - began:5.1f} s, peak {size(peak)} of {size(estimate)}")
+    if peak > estimate:
+        underestimated.append(name)
     return result
 
 
@@ -53,6 +54,8 @@ def main() -> None:
             allowed = fft.problem.rocfft_epsilon * fft.problem.l2_growth
             shares = f"{result.transform.l2 / allowed:.3f} and {result.round_trip.l2 / allowed:.3f}"
             print(f"  L2 errors {shares} of rocFFT's limit {result.corruption}{result.notes or ''}")
+    if underestimated:
+        sys.exit(f"underestimated: {', '.join(underestimated)}")
 
 
 if __name__ == "__main__":

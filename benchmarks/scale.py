@@ -158,7 +158,7 @@ def memory(options, folder):
     sys.exit(done != planned)
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "generator", nargs="?", help="measure memory on this file, and not the rate"
@@ -173,3 +173,7 @@ if __name__ == "__main__":
         parser.error("--instant needs --crds")
     with tempfile.TemporaryDirectory() as scratch:
         (memory if given.generator else rate)(given, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
