@@ -10,14 +10,14 @@ from pytest_hwval.fleet.campaign import Campaign
 from pytest_hwval.fleet.dispatch import Dispatcher, Party
 from pytest_hwval.fleet.pairing import Ledger, Pair
 from pytest_hwval.fleet.sides import Side
-from pytest_hwval.reports.fleet import writing as report
+from pytest_hwval.reports.fleet import writing
 from pytest_hwval.results.case import CaseResult
 from pytest_hwval.results.fleet.standing import Standing
 from pytest_hwval.results.fleet.visit import is_shared
 from pytest_hwval.results.outcome import Cause, Finding, Outcome
 from pytest_hwval.results.run import Run, node_case
 
-MOST_FURTHER_ROUNDS = 6
+MOST_FURTHER_ROUNDS = 8
 _MODEL_LABELS = ("amd.com/gpu.product-name", "nvidia.com/gpu.product")
 _SIDE = "side.record"
 """Not run.jsonl, which `hwval report` would find, and hold against both ends."""
@@ -75,7 +75,7 @@ def _next_pairs(campaign: Campaign, ledger: Ledger) -> list[Pair]:
         return pairs
     if len(state.rounds) >= max([*state.retries, campaign.request.rounds]) + MOST_FURTHER_ROUNDS:
         return []
-    judged = report.judge([campaign.folder.nodes]).nodes
+    judged = writing.judge([campaign.folder.nodes]).nodes
     slow = {name for name in ledger.good if judged[name].standing is not Standing.HEALTHY}
     return [pair for group in groups for pair in ledger.suspects_paired(group, slow)]
 

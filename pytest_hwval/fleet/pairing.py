@@ -1,7 +1,9 @@
 """Who is tested with whom next, and what the tests so far say of each node.
 
 A node that has passed with any partner is good. A fault that shows at neither end is laid at a
-node only if it never passed, and the same case went wrong with two good partners.
+node only if it never passed, and the same case went wrong with two good partners. A switch that was
+out for a while does that too. So one of those partners must have passed again since, and the case
+must go wrong once more after the last pair has passed.
 """
 
 from collections import defaultdict
@@ -14,6 +16,8 @@ from pytest_hwval.results.outcome import Cause, Finding, Outcome
 from pytest_hwval.results.run import Run, node_case
 
 Pair = tuple[str, str]
+_Witnesses = dict[CaseKey, list[Side]]
+"""For each case, the tests in which it went wrong with a good partner."""
 
 _WITNESSES = 2
 _MOST_GOOD_PARTNERS = 3
@@ -26,8 +30,10 @@ class Ledger:
         """Tests before the rounds `retries` use up none of a node's tries."""
         sides = list(sides)
         self._since = since = max(retries, default=0)
+        self._convicted: dict[str, _Witnesses] = {}
         if retries:
             before = Ledger((side for side in sides if side.round < since), retries[:-1])
+            self._convicted = before._convictions()
             sides = [*before._lasting(), *(side for side in sides if side.round >= since)]
         self._sides: dict[str, list[Side]] = defaultdict(list)
         for side in sides:
@@ -36,6 +42,8 @@ class Ledger:
         self._failed = {side.node for side in every if side.failed}
         self._out = self._failed | {s.node for s in every if s.unfit and s.round >= since}
         self.good = {side.node for side in every if side.passed} - self._failed
+        self._last_pass = {s.node: s.round for s in every if s.passed and s.partner in self.good}
+        self._last_pass_of_all = max(self._last_pass.values(), default=0)
 
     def everyone_paired(self, group: Sequence[str]) -> list[Pair]:
         able = [node for node in group if node not in self._out]
@@ -45,7 +53,7 @@ class Ledger:
         """`slow` are good nodes whose figures are behind the fleet's."""
         sound = self.good.difference(slow)
         able = [node for node in group if node not in self._out]
-        helpers = sorted((n for n in able if n in sound), key=lambda n: len(self._sides[n]))
+        helpers = [node for node in self._least_used(able) if node in sound]
         pairs, left = [], []
         for node in able:
             if node in sound or not self._needs_partner(node, sound):
@@ -57,7 +65,8 @@ class Ledger:
                 doubtful = [s for s in self._recent(node) if s.partner not in sound]
                 if sum(s.partner not in self._out for s in doubtful) < _MOST_DOUBTFUL_PARTNERS:
                     left.append(node)
-        return pairs + self._among(left)
+        pairs += self._among(left)
+        return pairs or self._witnesses_paired(able) or self._accused_paired(able)
 
     def records(self, node: str) -> list[Run]:
         """Those that speak for the node, from the oldest; none if it has met nobody."""
@@ -70,7 +79,7 @@ class Ledger:
         if proven := self._proven(node):
             side = [side for side in sides if side.disputed & proven.keys()][-1]
             keys = side.disputed & proven.keys()
-            return [side.settled(keys, sorted(set().union(*(proven[key] for key in keys))))]
+            return [side.settled(keys, sorted({s.partner for key in keys for s in proven[key]}))]
         telling = max(sides, key=lambda s: (bool(s.disputed), s.round), default=None)
         return [telling.settled()] if telling else []
 
@@ -79,19 +88,60 @@ class Ledger:
 
         Or a switch that has been mended would count against the nodes that had met across it.
         """
-        last = {node: self.records(node)[-1] for node in self._sides if node not in self.good}
-        afresh = {node for node, run in last.items() if run.verdict is not Outcome.FAILED}
+        afresh = self._sides.keys() - self.good - self._convictions().keys()
         for node in self._sides.keys() - afresh:
             for side in self._sides[node]:
                 if side.passed or side.failed or side.partner not in afresh:
                     yield side
 
-    def _proven(self, node: str) -> dict[CaseKey, set[str]]:
-        witnesses: dict[CaseKey, set[str]] = defaultdict(set)
-        for side in self._sides[node]:
+    def _convictions(self) -> dict[str, _Witnesses]:
+        """Of the nodes that have failed. The passes of a retry do not reopen them."""
+        return {
+            node: self._proven(node)
+            for node in self._sides.keys() - self.good
+            if self.records(node)[-1].verdict is Outcome.FAILED
+        }
+
+    def _accusations(self, node: str) -> _Witnesses:
+        found: _Witnesses = defaultdict(list)
+        for side in self._sides[node] if node not in self.good else ():
             for key in side.disputed if side.partner in self.good else ():
-                witnesses[key].add(side.partner)
-        return {key: names for key, names in witnesses.items() if len(names) >= _WITNESSES}
+                found[key].append(side)
+        return {k: own for k, own in found.items() if len({s.partner for s in own}) >= _WITNESSES}
+
+    def _credible(self, node: str) -> _Witnesses:
+        """The accusations that do not come from partners which have been cut off ever since."""
+        return {
+            key: sides
+            for key, sides in self._accusations(node).items()
+            if any(self._last_pass.get(side.partner, 0) > side.round for side in sides)
+        }
+
+    def _proven(self, node: str) -> _Witnesses:
+        return self._convicted.get(node) or {
+            key: sides
+            for key, sides in self._credible(node).items()
+            if sides[-1].round > self._last_pass_of_all
+        }
+
+    def _witnesses_paired(self, able: Sequence[str]) -> list[Pair]:
+        """For each node whose accusers have yet to pass again, one of them with a good node."""
+        free, pairs = self._least_used(able), []
+        for node in (n for n in able if not (self._proven(n) or self._credible(n))):
+            accusers = {s.partner for sides in self._accusations(node).values() for s in sides}
+            due = [n for n in free if n in accusers and self._sides[n][-1].partner not in self.good]
+            if due and len(free) > 1:
+                free.remove(due[0])
+                pairs.append((due[0], free.pop(0)))
+        return pairs
+
+    def _accused_paired(self, able: Sequence[str]) -> list[Pair]:
+        accused = [node for node in able if self._credible(node) and not self._proven(node)]
+        return list(zip(accused, self._least_used(able), strict=False))
+
+    def _least_used(self, able: Sequence[str]) -> list[str]:
+        """The good ones."""
+        return sorted((n for n in able if n in self.good), key=lambda n: len(self._sides[n]))
 
     def _unexplained(self, node: str) -> Iterator[CaseResult]:
         """Two good nodes that failed together. A later pass must not hide it."""
@@ -114,7 +164,7 @@ class Ledger:
         if node in self.good:
             met = {side.partner for side in self._sides[node] if side.passed}
             return sum(partner in sound for partner in met) < _WITNESSES
-        return not self._proven(node)
+        return not (node in self._convicted or self._accusations(node))
 
     def _recent(self, node: str) -> list[Side]:
         return [side for side in self._sides[node] if side.round >= self._since]

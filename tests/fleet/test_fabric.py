@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import combinations
 
 import pytest
 from hypothesis import given, settings
@@ -43,7 +44,7 @@ def side_run(node, partner, faults, speed=390.0):
     return run_of([], results, node=node, recipe="fabric")
 
 
-def tournament(count, faults, rounds=1):
+def tournament(count, faults, rounds=1, lasting=lambda round_number, place: True):
     """Gives each node's last record, and the pairs of each round."""
     nodes, sides, played = [f"n{number}" for number in range(count)], [], []
     for number in range(rounds + MOST_FURTHER_ROUNDS):
@@ -54,8 +55,9 @@ def tournament(count, faults, rounds=1):
             break
         played.append(pairs)
         assert max(Counter(node for pair in pairs for node in pair).values()) == 1
-        for node, partner in (end for pair in pairs for end in (pair, pair[::-1])):
-            sides.append(Side(number, node, partner, side_run(node, partner, faults)))
+        for place, pair in enumerate(pairs):
+            now = faults if lasting(number, place) else {}
+            sides += [Side(number, *ends, side_run(*ends, now)) for ends in (pair, pair[::-1])]
     ledger = Ledger(sides)
     return {node: ledger.records(node)[-1] for node in nodes}, played
 
@@ -96,6 +98,19 @@ def test_a_fault_between_two_good_nodes_is_neither_hidden_nor_laid_at_one():
     runs, _ = tournament(8, {frozenset(("n0", "n4")): Cause.PATH_FAULT})
     assert with_verdict(runs, Outcome.PASSED) == set(runs) - {"n0", "n4"}
     assert not with_verdict(runs, Outcome.FAILED)
+
+
+@pytest.mark.parametrize("rounds", [1, 3, 4])
+@pytest.mark.parametrize(("count", "behind"), [(3, 3), (5, 5), (7, 2), (8, 3), (9, 9)])
+def test_a_switch_that_is_out_for_a_part_of_the_run_is_held_against_nobody(count, behind, rounds):
+    faults = {f"n{number}": Cause.PATH_FAULT for number in range(behind)}
+    # The pairs of a round run one after another, so an outage can also end within one.
+    moments = [(number, place) for number in range(rounds + 3) for place in (0, 1)]
+    for began, ended in combinations(moments, 2):
+        runs, played = tournament(count, faults, rounds, lambda *now: began <= now < ended)  # noqa: B023
+        # A node's own switch that is out until the last round cannot be told from its port.
+        cut_off = set(faults) if behind < count and ended > (len(played) - 1, 0) else set()
+        assert with_verdict(runs, Outcome.FAILED) <= cut_off, (began, ended)
 
 
 def test_each_round_brings_new_partners():
