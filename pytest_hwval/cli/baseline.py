@@ -19,10 +19,9 @@ def baseline(runs: Annotated[list[Path], RUNS], out: Annotated[Path | None, _OUT
     Exits 3, and writes nothing, if there is no such majority or too few like parts.
     """
     from pytest_hwval.reports import files, text
-    from pytest_hwval.reports.fleet import limits_file
-    from pytest_hwval.reports.fleet import writing as fleet
+    from pytest_hwval.reports.fleet import limits_file, writing
 
-    made = limits_file.make(fleet.judge(runs))
+    made = limits_file.make(writing.judge(runs))
     for remark in made.remarks:
         print(text.printable(f"hwval: {remark}"), file=sys.stderr)
     if not made.text:

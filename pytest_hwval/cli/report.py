@@ -29,13 +29,13 @@ def report(
     Exits 0 if all nodes are Healthy, 1 if any is Failed or Degraded, and otherwise 3.
     """
     from pytest_hwval.reports import folder, terminal, text
-    from pytest_hwval.reports.fleet import writing as fleet
+    from pytest_hwval.reports.fleet import summary, writing
 
     gc.disable()
-    judged = fleet.write(runs, out, against or (), archive)
+    judged = writing.write(runs, out, against or (), archive)
     gc.freeze()  # or the exit would take seconds over a large fleet's objects
     screen.forgive_errors()
     console = terminal.console_on(sys.stdout)
-    fleet.print_summary(judged, console)
+    summary.print_summary(judged, console)
     console.print(text.printable(f"Report: {out / folder.PAGE}"))
     raise typer.Exit(EXIT_CODES[judged.verdict])

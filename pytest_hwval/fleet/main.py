@@ -21,7 +21,7 @@ from pytest_hwval.kube import client
 from pytest_hwval.kube.client import Cluster, ClusterError
 from pytest_hwval.kube.jobs import RUN_LABEL, Jobs
 from pytest_hwval.reports import terminal
-from pytest_hwval.reports.fleet import writing as report
+from pytest_hwval.reports.fleet import summary, writing
 from pytest_hwval.reports.folder import RECORD
 from pytest_hwval.reports.text import printable
 from pytest_hwval.results.outcome import EXIT_CODES, InputError, Outcome
@@ -30,6 +30,7 @@ _REQUEST_SECONDS = 30.0
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _WRONG_INPUT = (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY)
 _NO_JUDGEMENT = EXIT_CODES[Outcome.INCOMPLETE]
+_RESUME = "Give the same command again, to resume."
 
 
 def main(request: Request, out: Path | None, *, retry: bool) -> int:
@@ -47,7 +48,7 @@ def main(request: Request, out: Path | None, *, retry: bool) -> int:
             raise InputError(printable(error.problem)) from None
         _warn(_explained(error))
     except OSError as error:
-        _warn(f"cannot write to {out}: {error.strerror}. Give the same command again, to resume.")
+        _warn(f"cannot write to {out}: {error.strerror}. {_RESUME}")
     return _NO_JUDGEMENT
 
 
@@ -93,15 +94,20 @@ def _run(request: Request, cluster: Cluster, place: FleetFolder, retry: bool) ->
     except ClusterError as error:
         _warn(f"{_explained(error)} Jobs may be left.")
     news = list(_quarantine(campaign, cluster)) if state.finished else []
-    judged = report.write([place.nodes], place.path)
-    place.save(state)
-    console.print()
-    report.print_summary(judged, console)
-    for line in news:
-        campaign.progress.say(line)
+    try:
+        judged = writing.write([place.nodes], place.path)
+        place.save(state)
+        console.print()
+        summary.print_summary(judged, console)
+    except InputError as error:  # the nodes have been tested, so it is no wrong option
+        _warn(f"{error} {_RESUME}")
+        return _NO_JUDGEMENT
+    finally:
+        for line in news:
+            campaign.progress.say(line)
     if state.finished:
         return EXIT_CODES[judged.verdict]
-    campaign.progress.say("The run has not finished. Give the same command again, to resume.")
+    campaign.progress.say(f"The run has not finished. {_RESUME}")
     return EXIT_CODES[judged.verdict] or _NO_JUDGEMENT
 
 

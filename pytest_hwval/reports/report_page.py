@@ -194,6 +194,7 @@ def _node_cell(name: str, anchors: Mapping[str, str]) -> Cell:
 
 
 def _node_row(node: Node, anchors: Mapping[str, str]) -> _Row:
+    skipped = distinct(skip.suite for skip in node.skips)
     return [
         _node_cell(node.name, anchors),
         _badge(node.standing, " (drill)" * node.drill),
@@ -203,7 +204,7 @@ def _node_row(node: Node, anchors: Mapping[str, str]) -> _Row:
         distinct(device.driver for device in node.devices.values()),
         node.kernel,
         len(node.visits),
-        " ".join(node.past + node.notes),
+        " ".join(node.past + node.notes + [f"Cases were skipped in {skipped}."] * bool(skipped)),
     ]
 
 

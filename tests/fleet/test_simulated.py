@@ -37,6 +37,16 @@ def test_a_wrong_limit_cannot_drain_the_cluster(cluster, simulating):
     assert (fault.device, fault.corrupted) == (f"GPU-{corrupt}-0", True)
 
 
+def test_without_room_for_the_report_it_names_the_quarantined_and_resumes(cluster, simulating):
+    cluster.add_nodes("a")
+    cluster.behaviour = lambda c: play(c, node_run(c.node, Cause.HANG))
+    simulating.out.mkdir()
+    (simulating.out / ".report.html.partial").symlink_to("/dev/full")
+    done = simulating.run("--quarantine")
+    assert (done.code, "Quarantined a" in done.output) == (3, True)
+    assert (simulating.run("--quarantine").code, cluster.visits) == (1, {"a": 1})
+
+
 @pytest.mark.parametrize(("seconds", "code"), [(OUTAGE_SECONDS - 10, 0), (OUTAGE_SECONDS + 10, 3)])
 def test_a_short_outage_is_sat_out_and_a_long_one_resumed(cluster, simulating, seconds, code):
     nodes = cluster.add_nodes("a", "b")

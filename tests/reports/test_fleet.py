@@ -2,6 +2,8 @@
 
 import csv
 import hashlib
+import io
+import shutil
 import tarfile
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from junitparser import JUnitXml
 from prometheus_client.parser import text_string_to_metric_families
+from rich.console import Console
 
 from pytest_hwval.cli.baseline import baseline
 from pytest_hwval.recipes.limits import Limits
@@ -18,6 +21,7 @@ from pytest_hwval.reports import report_page
 from pytest_hwval.reports.fleet import limits_file
 from pytest_hwval.reports.fleet import summary as fleet_text
 from pytest_hwval.reports.fleet import writing as fleet
+from pytest_hwval.reports.fleet.sources import ARCHIVE
 from pytest_hwval.reports.spreadsheet import write_csv
 from pytest_hwval.results import record
 from pytest_hwval.results.device import Device
@@ -77,6 +81,22 @@ def test_what_a_run_could_not_check_is_said_beside_its_pass(out):
     )
 
 
+def test_a_node_whose_collectives_were_skipped_is_shown_as_such(tmp_path):
+    def run(node, hours, *findings):
+        made = plain(node, hours=hours)
+        made.results.append(result("collectives.within_node", ["gpu0", "gpu1"], *findings))
+        return save(made, tmp_path / f"{node}{hours}")
+
+    no_room = Finding(Cause.NOT_APPLICABLE, "/dev/shm has 63 MiB free")
+    runs = [run("small", 0, no_room), run("mended", 0, no_room), run("mended", 1), run("fine", 0)]
+    found = fleet.write(runs, tmp_path)
+    note = "Skipped in collectives (1): /dev/shm has 63 MiB free"
+    assert [r["node"] for r in rows(tmp_path / "summary.csv") if note in r["notes"]] == ["small"]
+    assert (tmp_path / "report.html").read_text().count("Cases were skipped in collectives") == 1
+    fleet_text.print_summary(found, Console(file=(screen := io.StringIO())))
+    assert f"Note: small: {note}" in screen.getvalue()
+
+
 def test_every_measurement_has_a_row(out):
     table = rows(out / "measurements.csv")
     (outlier,) = (row for row in table if row["outlier"] == "yes")
@@ -132,13 +152,42 @@ def test_the_archive_has_what_a_vendor_asks_for_and_is_an_input_itself(runs, out
     assert list(fleet.judge([archive]).counts.values()) == [1, 1, 1, 4]
 
 
-def test_a_report_that_cannot_be_made_leaves_the_earlier_one(runs, out, tmp_path):
+def test_with_no_run_to_report_the_earlier_report_stays(runs, out, tmp_path):
     before = {path: path.read_bytes() for path in out.iterdir()}
     with pytest.raises(InputError, match="no run could be read"):
         fleet.write([tmp_path], out, archive=True)
     assert {path: path.read_bytes() for path in out.iterdir()} == before
     with pytest.raises(InputError, match="--out: cannot write"):
         fleet.write([runs], out / "summary.csv")
+
+
+@pytest.mark.parametrize("full", ["junit.xml", "hwval.prom", "report.html", ARCHIVE])
+def test_a_full_disk_leaves_no_report_that_could_pass_for_todays(runs, out, tmp_path, full):
+    shutil.copytree(out, tmp_path, dirs_exist_ok=True)
+    (tmp_path / f".{full}.partial").symlink_to("/dev/full")
+    with pytest.raises(InputError, match=r"No space left.*holds no report"):
+        fleet.write([runs / "slow"], tmp_path, archive=True)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("is_input", [True, False])
+def test_a_full_disk_spares_an_archive_that_is_read_or_not_asked_for(runs, out, tmp_path, is_input):
+    shutil.copytree(out, tmp_path, dirs_exist_ok=True)
+    (tmp_path / ".report.html.partial").symlink_to("/dev/full")
+    with pytest.raises(InputError, match="No space left"):
+        fleet.write([runs / "slow"], tmp_path, [tmp_path / ARCHIVE] * is_input, archive=is_input)
+    assert [path.name for path in tmp_path.iterdir()] == [ARCHIVE]
+
+
+def test_an_interrupted_report_leaves_no_earlier_page(runs, out, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    shutil.copytree(out, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr(fleet.judging, "judge", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        fleet.write([runs / "slow"], tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"hwval.prom", ARCHIVE}
 
 
 def test_a_record_of_format_1_opens_whole_and_reports(tmp_path):

@@ -2,7 +2,8 @@
 
 import gc
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -10,20 +11,17 @@ from pytest_hwval.reports import junit, report_page
 from pytest_hwval.reports.fleet import prometheus, sources, tables
 from pytest_hwval.reports.fleet.archive import Archive
 from pytest_hwval.reports.fleet.sources import Source
-from pytest_hwval.reports.fleet.summary import print_summary
 from pytest_hwval.reports.folder import JUNIT, PAGE
 from pytest_hwval.results.case import Case, CaseResult
-from pytest_hwval.results.fleet import changes
-from pytest_hwval.results.fleet import judging as fleet
+from pytest_hwval.results.fleet import changes, judging
 from pytest_hwval.results.fleet.judging import Fleet
 from pytest_hwval.results.fleet.standing import Node
 from pytest_hwval.results.fleet.visit import digest
 from pytest_hwval.results.outcome import Cause, Finding, InputError
 from pytest_hwval.results.run import Run, RunStarted
 
-__all__ = ["judge", "print_summary", "write"]
-
 SUMMARY, MEASUREMENTS, METRICS = "summary.csv", "measurements.csv", "hwval.prom"
+_FILES = (PAGE, SUMMARY, MEASUREMENTS, JUNIT, METRICS)
 _MOST_LISTED = 20
 
 
@@ -60,7 +58,7 @@ def judge(paths: Sequence[Path], each: Callable[[Source, Run], None] | None = No
             each(source, run)
     if not visits:
         raise InputError("\n".join(["no run could be read", *unreadable[:_MOST_LISTED]]))
-    judged = fleet.judge(visits)
+    judged = judging.judge(visits)
     judged.unreadable, judged.duplicates = list(dict.fromkeys(unreadable)), duplicates
     return judged
 
@@ -69,12 +67,13 @@ def judge(paths: Sequence[Path], each: Callable[[Source, Run], None] | None = No
 def write(
     paths: Sequence[Path], out: Path, against: Sequence[Path] = (), archive: bool = False
 ) -> Fleet:
+    """An earlier report stays only if no run can be read. Raises InputError."""
     earlier = judge(against) if against else None
     try:
         out.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             bundle = stack.enter_context(Archive(out / sources.ARCHIVE)) if archive else None
-            judged = _judge_and_merge(paths, out / JUNIT, bundle)
+            judged = _judge_and_merge(paths, out, bundle)
             if earlier:
                 judged.changes = changes.since(earlier, judged)
                 judged.unreadable += earlier.unreadable
@@ -83,18 +82,37 @@ def write(
             prometheus.write(judged, out / METRICS)
             report_page.write_fleet(judged, _read_again(paths, judged), out / PAGE)
             if bundle:
-                bundle.finish(
-                    judged, [out / n for n in (PAGE, SUMMARY, MEASUREMENTS, JUNIT, METRICS)]
-                )
+                bundle.finish(judged, [out / name for name in _FILES])
     except OSError as error:
-        raise InputError(f"--out: cannot write to {out}: {error.strerror}") from None
+        # An archive that is an input may have the only copy of its records.
+        inputs = {os.path.realpath(path) for path in (*paths, *against)}
+        replaces_archive = archive and os.path.realpath(out / sources.ARCHIVE) not in inputs
+        stuck = _remove(out, [*_FILES, *[sources.ARCHIVE] * replaces_archive])
+        left = f"Do not trust its {', '.join(stuck)}" if stuck else "It holds no report"
+        raise InputError(f"--out: cannot write to {out}: {error.strerror}. {left}.") from None
     return judged
 
 
-def _judge_and_merge(paths: Sequence[Path], path: Path, bundle: Archive | None) -> Fleet:
-    with junit.Writer("hwval", path) as merged:
+def _remove(out: Path, names: Iterable[str]) -> list[str]:
+    """Gives those that are still there."""
+    stuck = []
+    for name in names:
+        try:
+            (out / name).unlink()
+        except OSError:
+            stuck += [name] * os.path.lexists(out / name)
+    return stuck
+
+
+def _judge_and_merge(paths: Sequence[Path], out: Path, bundle: Archive | None) -> Fleet:
+    # They would pass for this report if it were killed, and they take its room. The metrics stay
+    # until they are replaced, for a gap in them would set off alerts.
+    outdated = [name for name in _FILES if name != METRICS]
+    with junit.Writer("hwval", out / JUNIT) as merged:
 
         def take(source: Source, run: Run) -> None:
+            _remove(out, outdated)
+            outdated.clear()
             merged.add(run, f"{run.start.node}.")
             if bundle:
                 bundle.add_record(source, run.start)

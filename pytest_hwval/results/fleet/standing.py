@@ -1,11 +1,12 @@
 """The four classes of node, and what puts a node into one."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from pytest_hwval.results.device import Device
-from pytest_hwval.results.fleet.visit import Visit, slot
+from pytest_hwval.results.fleet.visit import Skip, Visit, slot
 from pytest_hwval.results.outcome import Cause, Outcome
 
 
@@ -77,7 +78,18 @@ class Node:
 
     @property
     def run_notes(self) -> list[str]:
-        return list(dict.fromkeys(note for visit in self.visits for note in visit.notes))
+        notes = dict.fromkeys(note for visit in self.visits for note in visit.notes)
+        return [*notes, *(f"Skipped in {s.suite} ({n}): {s.reason}" for s, n in self.skips.items())]
+
+    @property
+    def skips(self) -> Counter[Skip]:
+        """The cases that none of its runs has tried."""
+        skipped = {key: skip for visit in self.visits for key, skip in visit.skipped.items()}
+        return Counter(
+            skip
+            for (title, *slots), skip in skipped.items()
+            if not all(any((title, s) in visit.outcomes for visit in self.visits) for s in slots)
+        )
 
     @property
     def kernel(self) -> str:

@@ -12,7 +12,7 @@ from pytest_hwval.results.case import CaseResult
 from pytest_hwval.results.conditions import seen
 from pytest_hwval.results.device import Device
 from pytest_hwval.results.measurement import Limit, Measurement, figure
-from pytest_hwval.results.outcome import Outcome
+from pytest_hwval.results.outcome import Cause, Outcome
 from pytest_hwval.results.run import NODE_SUITE, Run, RunStarted
 
 _NOBODY: frozenset[str] = frozenset()
@@ -69,6 +69,11 @@ class Trial(NamedTuple):
     """The other nodes that took part, where they are known."""
 
 
+class Skip(NamedTuple):
+    suite: str
+    reason: str
+
+
 @dataclass(slots=True, eq=False)
 class Sample:
     visit: "Visit"
@@ -115,6 +120,8 @@ class Visit:
     problems: list[CaseResult] = field(default_factory=list)
     outcomes: dict[tuple[str, str], Outcome] = field(default_factory=dict)
     """By case title and slot. Skipped cases are left out."""
+    skipped: dict[tuple[str, ...], Skip] = field(default_factory=dict)
+    """By case title and slots."""
     samples: list[Sample] = field(default_factory=list)
     line_rates: dict[str, Measurement] = field(default_factory=dict)
     """By port."""
@@ -145,9 +152,10 @@ def digest(run: Run, source: str) -> Visit:
     visit = Visit(source, run.start, bool(run.end), run.verified, run.notes, devices)
     recipe, hardware = visit.recipe, cache(partial(_hardware, devices))
     for result in run.results:
-        if result.outcome is Outcome.SKIPPED:
-            continue
         title = intern(result.case.title)
+        if result.outcome is Outcome.SKIPPED:
+            visit.skipped[title, *map(visit.slot, result.case.devices or ("",))] = _skip(result)
+            continue
         visit.runtime = visit.runtime or result.facts.get("runtime", "")
         for part in result.case.devices or ("",):
             key = title, visit.slot(part)
@@ -157,6 +165,13 @@ def digest(run: Run, source: str) -> Visit:
             visit.problems.append(replace(result, measurements=(), series=()))
         _add_samples(visit, result, recipe, hardware)
     return visit
+
+
+def _skip(result: CaseResult) -> Skip:
+    why = result.findings[0]
+    # A sweep skips hundreds for their size, each in its own words.
+    reason = "too large for the memory" if why.cause is Cause.TOO_LARGE else why.message
+    return Skip(intern(result.case.suite), intern(reason))
 
 
 class _Hardware(NamedTuple):
