@@ -31,7 +31,7 @@ def report(
     from pytest_hwval.reports import folder, terminal, text
     from pytest_hwval.reports.fleet import summary, writing
 
-    gc.disable()
+    gc.disable()  # so that no collection comes between the report and the freeze
     judged = writing.write(runs, out, against or (), archive)
     gc.freeze()  # or the exit would take seconds over a large fleet's objects
     screen.forgive_errors()

@@ -40,11 +40,10 @@ class Strip:
 
 
 def strip(comparison: Comparison) -> Strip:
-    like, samples = comparison.like, comparison.samples
+    samples = comparison.samples
 
     def place(sample: Sample) -> float:
-        usual = sample.expected or comparison.median
-        return _along(like.direction * (sample.value / usual - 1) if usual else 0)
+        return _along(comparison.gain(sample))
 
     def marked(sample: Sample) -> bool:
         return sample.outlier or not Limit("", *sample.bounds).holds(sample.value)

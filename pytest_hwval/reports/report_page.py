@@ -8,9 +8,8 @@ from pathlib import Path
 
 from pytest_hwval.reports import charts
 from pytest_hwval.reports.charts import HeatMap, LineChart
-from pytest_hwval.reports.fleet import summary as fleet_text
-from pytest_hwval.reports.fleet.summary import counted, some
-from pytest_hwval.reports.fleet.tables import distinct
+from pytest_hwval.reports.fleet import summary
+from pytest_hwval.reports.fleet.summary import counted, distinct, some
 from pytest_hwval.reports.page import TEMPLATES, Cell, write_page
 from pytest_hwval.reports.text import drill_notice
 from pytest_hwval.results.case import CaseResult
@@ -73,7 +72,7 @@ def write_run(run: Run, path: Path) -> None:
         node=node,
         headline=run.verdict.capitalize() + (f" on {blamed}" if blamed else ""),
         drill=drill_notice(run),
-        hardware=fleet_text.hardware(node),
+        hardware=summary.hardware(node),
         tiles=[(counts[o], o.capitalize(), _TONES[o] if counts[o] else "") for o in Outcome],
         detail=_detail(run, node, _LOADS_OF_A_RUN, _CASES_OF_A_RUN),
         **_common(fleet, [each for each in fleet.comparisons if len(each.samples) > 1], {}),
@@ -107,11 +106,11 @@ def write_fleet(fleet: Fleet, runs: Mapping[str, Run], path: Path) -> None:
         path,
         TEMPLATES / "fleet.html",
         fleet=fleet,
-        headline=fleet_text.headline(fleet),
+        headline=summary.headline(fleet),
         tone="warn" if fleet.verdict is Outcome.INCOMPLETE else _TONES[gravest],
         scope=f"{counted(len(starts), 'run')} on {counted(devices, 'device')}",
         period=[f"{pick(starts, key=datetime.timestamp):%Y-%m-%d %H:%M %Z}" for pick in (min, max)],
-        caveats=list(fleet_text.caveats(fleet)),
+        caveats=list(summary.caveats(fleet)),
         tiles=[
             (count, each, _TONES[each] if count else "") for each, count in fleet.counts.items()
         ],
@@ -129,11 +128,11 @@ def write_fleet(fleet: Fleet, runs: Mapping[str, Run], path: Path) -> None:
 def _common(
     fleet: Fleet, comparisons: list[Comparison], anchors: Mapping[str, str]
 ) -> dict[str, object]:
-    actions = fleet_text.actions(fleet)
+    actions = summary.actions(fleet)
     return {
         "tones": _TONES,
         "anchors": anchors,
-        "describe": fleet_text.describe,
+        "describe": summary.describe,
         "cards": actions[:_MOST_CARDS],
         "more_actions": [_action_row(*pair, anchors) for pair in actions[_MOST_CARDS:]],
         "strips": list(map(charts.strip, _notable_first(comparisons)[:_MOST_STRIPS])),
@@ -200,7 +199,7 @@ def _node_row(node: Node, anchors: Mapping[str, str]) -> _Row:
         _badge(node.standing, " (drill)" * node.drill),
         some([f"{action.part} {action.cause}".strip() for action in node.actions], 3),
         _percent(node.slowest),
-        fleet_text.hardware(node),
+        summary.hardware(node),
         distinct(device.driver for device in node.devices.values()),
         node.kernel,
         len(node.visits),

@@ -23,10 +23,10 @@ def write_csv(path: Path, headings: Sequence[str], rows: Iterable[Iterable[objec
         csv.writer(file).writerows(map(_cells, rows))
 
 
-def write_encoded(path: Path, headings: Sequence[str], rows: Iterable[str]) -> None:
+def write_encoded(path: Path, headings: Sequence[str], batches: Iterable[list[str]]) -> None:
     """For millions of rows, put together from pieces that `encode` has made once."""
     with _headed(path, headings) as file:
-        file.writelines(f"{row}\r\n" for row in rows)
+        file.writelines("\r\n".join([*rows, ""]) for rows in batches)
 
 
 @lru_cache(maxsize=1 << 14)

@@ -97,8 +97,10 @@ def without_series(line: bytes) -> bytes:
 
 def _event(line: bytes) -> Event | None:
     if fast := _fast_decoders().get(line[: line.find(b",")]):
-        with suppress(Exception):  # only later releases of msgspec raise ValueError
+        try:
             return fast(line)
+        except Exception:  # only later releases of msgspec raise ValueError
+            pass
     try:
         return decode(line)
     except (ValueError, RecursionError):

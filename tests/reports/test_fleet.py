@@ -120,6 +120,14 @@ def test_the_merged_junit_has_every_case_and_each_nodes_class(out):
     assert {f"{SHOWN}.gemm", "slow.fleet"} <= {suite.name for suite in report}
 
 
+def test_an_earlier_run_that_cannot_be_read_is_in_the_merged_junit_too(runs, tmp_path):
+    found = fleet.write([runs / "0"], tmp_path, against=[runs / "0", runs / "junk.jsonl"])
+    assert (found.verdict, read_junit(tmp_path / "junit.xml")[-1].element) == (
+        "incomplete",
+        "error",
+    )
+
+
 def test_prometheus_reads_the_textfile(out):
     families = text_string_to_metric_families((out / "hwval.prom").read_text())
     samples = [sample for family in families for sample in family.samples]
@@ -233,9 +241,11 @@ def test_any_number_can_be_judged_and_drawn(tmp_path_factory, values, name):
 
 def test_a_comparison_that_could_find_little_says_so():
     found = judged(plain("noisy", range(300, 1100, 100)), plain("alone", [1], model="other"))
-    few, scattered = fleet_text.caveats(found)
+    few, scattered, worst = fleet_text.caveats(found)
     assert few.startswith("Too few peers to compare 1 of 2 groups")
     assert scattered.startswith("Too scattered")
+    assert worst.endswith("noisy gpu0, 54% worse than usual in gemm.throughput[bf16].")
+    assert "so scattered that the limit is over 30% away" in limits_file.make(found).remarks[1]
 
 
 def limits_of(tmp_path, *runs):

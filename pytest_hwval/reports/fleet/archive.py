@@ -12,8 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from pytest_hwval.reports.files import replacing
-from pytest_hwval.reports.fleet import summary as fleet_text
-from pytest_hwval.reports.fleet import tables
+from pytest_hwval.reports.fleet import summary, tables
 from pytest_hwval.reports.fleet.sources import Source
 from pytest_hwval.reports.text import printable
 from pytest_hwval.results.fleet import versions
@@ -56,12 +55,12 @@ class Archive:
                 with path.open("rb") as file:
                     self._add(path.name, file)
         lines = [line for node in fleet.nodes.values() for line in self._failures(node)]
-        self._add_text("failures.txt", [f"{fleet_text.headline(fleet)}.", *lines])
+        self._add_text("failures.txt", [f"{summary.headline(fleet)}.", *lines])
         self._add_text("SHA256SUMS", [f"{value}  {name}" for name, value in self._sums.items()])
 
     def _failures(self, node: Node) -> Iterator[str]:
         for action in node.actions:
-            yield from ("", *fleet_text.explanation(node, action))
+            yield from ("", *summary.explanation(node, action))
             facts = versions.of_device(action.device) if action.device else {}
             facts |= versions.of_node(node) | {"hwval": node.visits[-1].start.version}
             yield from (f"  {what}: {value}" for what, value in facts.items() if value)

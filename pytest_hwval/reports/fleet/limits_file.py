@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import yaml
 
 from pytest_hwval.recipes.limits import Limits, Rule
-from pytest_hwval.reports.fleet.summary import counted, some
+from pytest_hwval.reports.fleet.summary import counted, some, tally
 from pytest_hwval.results.device import Device
 from pytest_hwval.results.fleet import baseline
 from pytest_hwval.results.fleet.baseline import Bound
-from pytest_hwval.results.fleet.comparison import LEAST_PEERS, Comparison
+from pytest_hwval.results.fleet.comparison import BLUNT, LEAST_PEERS, Comparison
 from pytest_hwval.results.fleet.judging import Fleet
 from pytest_hwval.results.measurement import Limit, Measurement
 
@@ -27,10 +27,7 @@ class LimitsText:
 def make(fleet: Fleet) -> LimitsText:
     remarks = [f"unreadable: {problem}" for problem in fleet.unreadable]
     if not (nodes := baseline.healthy(fleet)):
-        tally = ", ".join(
-            f"{count} {standing}" for standing, count in fleet.counts.items() if count
-        )
-        return LimitsText("", [*remarks, f"no healthy majority, drills aside: {tally}"])
+        return LimitsText("", [*remarks, f"no healthy majority, drills aside: {tally(fleet)}"])
     if others := sorted(fleet.nodes.keys() - {node.name for node in nodes}):
         remarks.append(f"left out, as drills or not Healthy: {some(others)}")
     comparisons = baseline.compare(nodes)
@@ -43,6 +40,8 @@ def make(fleet: Fleet) -> LimitsText:
         return LimitsText("", [*remarks, "no speed or latency has enough peers for a limit"])
     if mixed := [f"{b.measure}[{b.case}]" for b in bounds if b.groups > 1]:
         remarks.append(f"one rule covers unlike parts, and suits the slowest kind: {some(mixed)}")
+    if blunt := sorted({str(each.like) for each in comparisons if each.is_blunt}):
+        remarks.append(f"so scattered that the limit is over {BLUNT:.0%} away: {some(blunt)}")
     if failing := sorted(set(_failing(bounds, comparisons))):
         remarks.append(f"Healthy, but unlike the rest, and would fail these: {some(failing)}")
     origin = f"{counted(len(bounds), 'limit')} from {counted(len(nodes), 'healthy node')}"

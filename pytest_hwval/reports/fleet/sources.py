@@ -101,22 +101,21 @@ def _member(archive: Path, name: str, opener: _Opener, take: _Take) -> Iterator[
 
 
 def _read(name: str, opener: _Opener) -> Source:
-    content = bytearray()
+    chunks, size = [], 0
     try:
         with opener() or io.BytesIO() as file:
             stream = gzip.open(file) if name.lower().endswith(".gz") else file  # noqa: SIM115
             while chunk := stream.read(_CHUNK):
-                content += chunk
-                if len(content) > MOST_BYTES:
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > MOST_BYTES:
                     return Source(name, problem=f"larger than the limit of {MOST_BYTES >> 20} MiB")
     except (*_DAMAGE, RuntimeError) as error:  # zipfile's, for a password or an unknown method
         # What there is of a file that was cut short reads like the record of a killed run.
-        if not (content and isinstance(error, EOFError)):
+        if not (chunks and isinstance(error, EOFError)):
             return Source(name, problem=_reason(error))
-    return Source(name, bytes(content))
+    return Source(name, b"".join(chunks))
 
 
 def _reason(error: Exception) -> str:
-    return getattr(error, "strerror", None) or "damaged: " + str(error).partition("\n")[0].rstrip(
-        ":"
-    )
+    first_line = str(error).partition("\n")[0].rstrip(":")
+    return getattr(error, "strerror", None) or f"damaged: {first_line}"

@@ -1,17 +1,18 @@
 """The words for a judged fleet, and its summary on a terminal."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
 
 from pytest_hwval.reports.terminal import STYLES
 from pytest_hwval.reports.text import printable
+from pytest_hwval.results.fleet.comparison import BLUNT, Comparison
 from pytest_hwval.results.fleet.judging import Change, Fleet
 from pytest_hwval.results.fleet.standing import Action, Node, Standing
 
 _MOST_LISTED = 20
-_BLUNT = 0.3
+_WORTH_A_LOOK = 0.1
 
 
 def counted(count: int, noun: str) -> str:
@@ -20,6 +21,14 @@ def counted(count: int, noun: str) -> str:
 
 def some(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def distinct(values: Iterable[str], separator: str = ", ") -> str:
+    return separator.join(dict.fromkeys(filter(None, values)))
+
+
+def tally(fleet: Fleet) -> str:
+    return ", ".join(f"{count} {standing}" for standing, count in fleet.counts.items() if count)
 
 
 def hardware(node: Node) -> str:
@@ -54,10 +63,22 @@ def caveats(fleet: Fleet) -> Iterator[str]:
     if lone := [each for each in fleet.comparisons if each.tolerance is None]:
         share = f"{len(lone)} of {counted(len(fleet.comparisons), 'group')}"
         yield f"Too few peers to compare {share} of like figures; only their limits judged them."
-    if blunt := [str(each.like) for each in fleet.comparisons if (each.tolerance or 0) > _BLUNT]:
-        yield f"Too scattered to show a part that is {_BLUNT:.0%} worse: {some(blunt, 3)}."
+    if blunt := [each for each in fleet.comparisons if each.is_blunt]:
+        names = some([str(each.like) for each in blunt], 3)
+        yield f"Too scattered to show a part that is {BLUNT:.0%} worse: {names}."
+    yield from _furthest_behind(lone + blunt)
     if fleet.duplicates:
         yield f"Given more than once, and counted once: {counted(fleet.duplicates, 'record')}."
+
+
+def _furthest_behind(comparisons: list[Comparison]) -> Iterator[str]:
+    """Where to look first, though it is no evidence."""
+    # The links of a node differ by design, so their common median says nothing.
+    gains = [(c.gain(s), s) for c in comparisons for s in c.samples if s.expected or not s.is_link]
+    gain, worst = min(gains, key=lambda pair: pair[0], default=(0, None))
+    if worst and gain <= -_WORTH_A_LOOK:
+        part = f"{worst.visit.node} {worst.device}".rstrip()
+        yield f"Furthest behind in those: {part}, {-gain:.0%} worse than usual in {worst.like}."
 
 
 def explanation(node: Node, action: Action) -> list[str]:
@@ -95,8 +116,8 @@ def print_summary(fleet: Fleet, console: Console) -> None:
             console.print(printable(line))
         if len(group) > _MOST_LISTED:
             console.print(f"And {len(group) - _MOST_LISTED} more, which the report lists.")
-    tally = ", ".join(f"{n} {standing}" for standing, n in fleet.counts.items() if n)
-    console.print(printable(f"Verdict: {headline(fleet)}; {tally}"), style=STYLES[fleet.verdict])
+    verdict = f"Verdict: {headline(fleet)}; {tally(fleet)}"
+    console.print(printable(verdict), style=STYLES[fleet.verdict])
 
 
 def _change(change: Change) -> str:

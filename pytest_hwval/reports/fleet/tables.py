@@ -1,9 +1,9 @@
 """The CSV files of a fleet."""
 
-from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 
-from pytest_hwval.reports.fleet.summary import hardware
+from pytest_hwval.reports.fleet.summary import distinct, hardware
 from pytest_hwval.reports.spreadsheet import encode, write_csv, write_encoded
 from pytest_hwval.results.fleet.judging import Fleet
 from pytest_hwval.results.fleet.standing import Node
@@ -23,18 +23,12 @@ _DEVICE = (
 )
 
 
-def distinct(values: Iterable[str], separator: str = ", ") -> str:
-    return separator.join(dict.fromkeys(filter(None, values)))
-
-
 def write_summary(fleet: Fleet, path: Path) -> None:
     write_csv(path, _SUMMARY, map(_node, fleet.nodes.values()))
 
 
 def write_measurements(fleet: Fleet, path: Path) -> None:
-    write_encoded(
-        path, _MEASUREMENTS, (row for visit in fleet.visits for row in _measurements(visit))
-    )
+    write_encoded(path, _MEASUREMENTS, map(_measurements, fleet.visits))
 
 
 def write_devices(fleet: Fleet, path: Path) -> None:
@@ -67,19 +61,27 @@ def _node(node: Node) -> tuple[object, ...]:
     )
 
 
-def _measurements(visit: Visit) -> Iterator[str]:
+def _measurements(visit: Visit) -> list[str]:
     run = encode(visit.node, _time(visit), _yes(bool(visit.start.drill)))
     uuids = {device.id: device.uuid for device in visit.start.devices}
+    rows, trial, peer = [], None, ""
     for s in visit.samples:
         like, compared = s.like, ",,,"
+        if s.trial is not trial or s.peer != peer:
+            trial, peer = s.trial, s.peer
+            part = encode(s.device, uuids.get(s.device), peer)
+            origin = f"{run},{part},{encode(like.setting.title, trial.outcome)}"
         if s.expected is not None:
             verdict = encode(_yes(s.outlier), like.setting)
             compared = f"{s.expected:.6g},{_percent(s.difference)},{verdict}"
-        yield (
-            f"{run},{encode(s.device, uuids.get(s.device), s.peer)},"
-            f"{encode(like.setting.title, s.trial.outcome, like.measure)},{s.value!r},"
-            f"{encode(like.unit, s.bounds[0], s.bounds[1])},{compared}"
-        )
+        before, after = _around_value(like.measure, like.unit, s.bounds)
+        rows.append(f"{origin}{before}{s.value!r}{after}{compared}")
+    return rows
+
+
+@lru_cache(maxsize=4096)
+def _around_value(measure: str, unit: str, bounds: tuple[float | None, ...]) -> tuple[str, str]:
+    return encode(None, measure, None), encode(None, unit, *bounds, None)
 
 
 def _time(visit: Visit) -> str:

@@ -73,10 +73,9 @@ def write(
         out.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             bundle = stack.enter_context(Archive(out / sources.ARCHIVE)) if archive else None
-            judged = _judge_and_merge(paths, out, bundle)
+            judged = _judge_and_merge(paths, out, bundle, earlier.unreadable if earlier else [])
             if earlier:
                 judged.changes = changes.since(earlier, judged)
-                judged.unreadable += earlier.unreadable
             tables.write_summary(judged, out / SUMMARY)
             tables.write_measurements(judged, out / MEASUREMENTS)
             prometheus.write(judged, out / METRICS)
@@ -104,7 +103,9 @@ def _remove(out: Path, names: Iterable[str]) -> list[str]:
     return stuck
 
 
-def _judge_and_merge(paths: Sequence[Path], out: Path, bundle: Archive | None) -> Fleet:
+def _judge_and_merge(
+    paths: Sequence[Path], out: Path, bundle: Archive | None, unreadable_earlier: list[str]
+) -> Fleet:
     # They would pass for this report if it were killed, and they take its room. The metrics stay
     # until they are replaced, for a gap in them would set off alerts.
     outdated = [name for name in _FILES if name != METRICS]
@@ -118,6 +119,7 @@ def _judge_and_merge(paths: Sequence[Path], out: Path, bundle: Archive | None) -
                 bundle.add_record(source, run.start)
 
         judged = judge(paths, take)
+        judged.unreadable += unreadable_earlier
         for node in judged.nodes.values():
             merged.add(_class_as_run(node), f"{node.name}.")
         if judged.unreadable:

@@ -14,6 +14,8 @@ LEAST_PEERS = 5
 FALSE_ALARMS = 0.0001
 """The chance that noise flags a healthy part, over all of its figures together."""
 
+BLUNT = 0.3
+"""A comparison that tolerates more finds little."""
 LEAST_DIFFERENCE = 0.03
 _LEAST_FOR_LATENCY = 0.10
 _LEAST_FOR_FEW_CPUS = 0.25
@@ -36,6 +38,15 @@ class Comparison:
     @property
     def outliers(self) -> list[Sample]:
         return [sample for sample in self.samples if sample.outlier]
+
+    @property
+    def is_blunt(self) -> bool:
+        return (self.tolerance or 0) > BLUNT
+
+    def gain(self, sample: Sample) -> float:
+        """How much better than usual it is, as a share."""
+        usual = sample.expected or self.median
+        return self.like.direction * (sample.value / usual - 1) if usual else 0
 
     @cached_property
     def typical(self) -> Sample:

@@ -116,6 +116,8 @@ class Visit:
     verified: bool
     notes: tuple[str, ...]
     devices: dict[str, Device]
+    slots: dict[str, str]
+    """By device id."""
     runtime: str = ""
     problems: list[CaseResult] = field(default_factory=list)
     outcomes: dict[tuple[str, str], Outcome] = field(default_factory=dict)
@@ -135,7 +137,7 @@ class Visit:
         return PurePath(self.start.recipe).name
 
     def slot(self, part: str) -> str:
-        return slot(self.devices[part]) if part in self.devices else part
+        return self.slots.get(part, part)
 
 
 def slot(device: Device) -> str:
@@ -149,7 +151,8 @@ def is_shared(result: CaseResult) -> bool:
 
 def digest(run: Run, source: str) -> Visit:
     devices = {device.id: device for device in run.start.devices}
-    visit = Visit(source, run.start, bool(run.end), run.verified, run.notes, devices)
+    slots = {part: slot(device) for part, device in devices.items()}
+    visit = Visit(source, run.start, bool(run.end), run.verified, run.notes, devices, slots)
     recipe, hardware = visit.recipe, cache(partial(_hardware, devices))
     for result in run.results:
         title = intern(result.case.title)
@@ -186,28 +189,27 @@ class _Hardware(NamedTuple):
 def _add_samples(
     visit: Visit, result: CaseResult, recipe: str, hardware: Callable[[tuple[str, ...]], _Hardware]
 ) -> None:
-    repeat, partners = intern(result.case.repeat), _partners(result, visit.node)
-    last = None
+    shared, repeat = is_shared(result), intern(result.case.repeat)
+    partners = _partners(result, visit.node) if shared else _NOBODY
+    device, is_known, add = "", False, visit.samples.append
     for m in result.measurements:
-        device = m.device or ""
-        if device != last or device not in visit.devices:
-            last, state = device, seen(result.facts, device)
+        if not is_known or m.device != device:
+            device = intern(m.device or "")
+            is_known, state = device in visit.devices, seen(result.facts, device)
             trial = Trial(result.outcome, repeat, result.notes, state, partners)
             parts = hardware((device,) if device else result.case.devices)
             if m.name == _LINE_RATE:
                 visit.line_rates[device] = m
             if device and not parts.known:
                 parts = parts._replace(conditions=_of_port(m, visit))
-            likenesses = _likenesses(setting := _setting(result, recipe, parts))
-        if (like := likenesses.get((m.name, m.unit))) is None:
-            like = likenesses[m.name, m.unit] = Likeness(m.name, m.unit, setting)
+            likenesses = _likenesses(setting := _setting(result, recipe, parts, shared))
+        if (like := likenesses.get(key := (m.name, m.unit))) is None:
+            like = likenesses[key] = Likeness(*key, setting)
         bounds = _bounds(m.limits) if m.limits else (None, None)
-        visit.samples.append(Sample(visit, trial, like, device, m.peer or "", m.value, bounds))
+        add(Sample(visit, trial, like, device, m.peer or "", m.value, bounds))
 
 
 def _partners(result: CaseResult, node: str) -> frozenset[str]:
-    if not is_shared(result):
-        return _NOBODY
     names = result.facts.get("hosts") or result.facts.get("peer", "").partition(":")[0]
     return frozenset(names.split(",")) - {node}
 
@@ -223,13 +225,13 @@ def _of_port(measured: Measurement, visit: Visit) -> tuple[str, ...]:
     return (f"rated {visit.line_rates[port]}",) if port in visit.line_rates else ()
 
 
-def _setting(result: CaseResult, recipe: str, parts: _Hardware) -> Setting:
+def _setting(result: CaseResult, recipe: str, parts: _Hardware, shared: bool) -> Setting:
     case, facts, conditions = result.case, result.facts, list(parts.conditions)
     if "ranks" in facts:
         conditions.append(f"{facts['ranks']} ranks")
     elif len(case.devices) > 1:
         conditions.append(f"{len(case.devices)} devices")
-    if shared := is_shared(result):
+    if shared:
         conditions.append(f"{facts.get('nodes', 2)} nodes")
     if "memory" in facts:
         conditions.append(f"{facts['memory'].rstrip(string.digits)} memory")
