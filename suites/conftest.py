@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_hwval.plugin import entry as plugin
 from pytest_hwval.plugin.cases import parameter
 from pytest_hwval.plugin.entry import DEVICE_FIXTURE, active
 from pytest_hwval.plugin.evidence import Evidence
@@ -13,6 +14,10 @@ from pytest_hwval.results.device import Device
 from pytest_hwval.results.outcome import Cause, Finding
 
 HWVAL_SUITES_FOLDER = Path(__file__).parent
+
+# Defined again here, or a project's own fixtures of these names would take their place.
+gpu, gpus, measure = plugin.gpu, plugin.gpus, plugin.measure
+memory_budget, rdma_device = plugin.memory_budget, plugin.rdma_device
 
 
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:

@@ -1,5 +1,7 @@
 """The worker of one device: kept between tests, replaced after a crash."""
 
+import io
+import marshal
 import os
 import pickle
 import sys
@@ -7,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 from urllib.parse import quote
 
@@ -120,6 +122,7 @@ class Worker:
 
         `left_waiting` says that a partner gave up, so silence is no evidence against this device.
         """
+        __tracebackhide__ = True
         assert self._process is not None
         ending, output = self._process.ending, self._process.take_output()
         sys.stdout.write(output)
@@ -188,6 +191,13 @@ def _unpickle_error(raised: Raised) -> BaseException:
     return RuntimeError(repr(error)) if isinstance(error, SystemExit | KeyboardInterrupt) else error
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, obj: object) -> Any:
+        if isinstance(obj, CodeType):  # cloudpickle drops its file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(obj),)
+        return super().reducer_override(obj)
+
+
 def pack(function: Callable[..., Any], args: tuple[Any, ...], local: Sequence[ModuleType]) -> bytes:
     """A job for `Worker.begin`. Code of the `local` modules, which a worker may not be able to
     import, travels by value."""
@@ -196,7 +206,9 @@ def pack(function: Callable[..., Any], args: tuple[Any, ...], local: Sequence[Mo
     for module in added:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return bytes(cloudpickle.dumps(partial(jobs.run_on_backend, function, args)))
+        packed = io.BytesIO()
+        _Pickler(packed).dump(partial(jobs.run_on_backend, function, args))
+        return packed.getvalue()
     finally:
         for module in added:
             cloudpickle.unregister_pickle_by_value(module)
@@ -211,6 +223,7 @@ def open_all(workers: Sequence[Worker]) -> None:
 
 def run(workers: Sequence[Worker], job: bytes) -> tuple[dict[str, Any], dict[str, BaseException]]:
     """Run `job` on open workers, all at once. Gives the results and the errors, by device id."""
+    __tracebackhide__ = True
     processes = [worker.begin(job) for worker in workers]
     supervise(processes)
     gave_up = any(isinstance(process.ending, Died | Raised) for process in processes)

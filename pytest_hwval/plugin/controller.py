@@ -102,12 +102,16 @@ class Controller:
 
     def _log(self, result: CaseResult, when: _Phase, outcome: Literal["passed", "failed"]) -> None:
         case = result.case
+        # pytest's short summary, and many a CI page, show only the first line.
+        lines = sorted(
+            explanation(result, self._run), key=lambda line: not line.startswith("cause")
+        )
         report = pytest.TestReport(
             nodeid=case.id,
             location=(case.id.partition("::")[0], None, case.id.partition("::")[2]),
             keywords={},
             outcome=outcome,
-            longrepr="\n".join(explanation(result, self._run)) if outcome == "failed" else None,
+            longrepr="\n".join(lines) if outcome == "failed" else None,
             when=when,
             user_properties=list(junit.properties(result, self._run.start.drill)),
         )

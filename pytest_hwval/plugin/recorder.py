@@ -37,7 +37,7 @@ def kube_observers(settings: Settings, *, whole_recipe: bool) -> list[Observer]:
 
 def _stand_in(result: CaseResult) -> str | None:
     """A collective's bandwidth is no single device's, but has the limits of their model."""
-    return result.case.devices[0] if result.case.suite == "collectives" else None
+    return next(iter(result.case.devices), None) if result.case.suite == "collectives" else None
 
 
 class Recorder:

@@ -61,7 +61,7 @@ def print_summary(run: Run, console: Console) -> None:
         finding.device: None
         for result in results
         for finding in result.findings
-        if finding.device and finding.cause.outcome is run.verdict
+        if finding.device and finding.device != "none" and finding.cause.outcome is run.verdict
     }
     where = f" on {', '.join(blamed)}" if blamed else ""
     drill = " (DRILL)" if run.start.drill else ""

@@ -1,5 +1,6 @@
 """The fixtures, as a user's own tests meet them under plain pytest."""
 
+import shutil
 import signal
 from pathlib import Path
 
@@ -306,3 +307,22 @@ def test_deselected_or_listed_tests_get_no_verdict(shell, flags):
 def test_a_wrong_option_is_a_usage_error(shell):
     done = shell.pytest("--hwval-backend=cupy")
     assert (done.code, "unknown backend 'cupy'" in done.output) == (4, True)
+
+
+def test_a_projects_own_names_disturb_neither_the_suites_nor_the_verdict(shell):
+    shell.write("pytest.ini", "[pytest]\nfilterwarnings = error\naddopts = --strict-markers")
+    shell.write("conftest.py", "import pytest\n@pytest.fixture\ndef gpu(): return 'theirs'")
+    shell.write("test_collectives.py", "def test_fp32(gpu, measure): measure(gpu, 1, 's')")
+    # As in a project's own .venv, where its conftest reaches the suites.
+    shutil.copytree(Path(__file__).parents[2] / "suites", shell.folder / ".venv/suites")
+    flags = ["--hwval-device=cpu", "--hwval-duration=0.05", "--hwval-expect=rdma=999", "-k", "fp32"]
+    done = shell.pytest("test_collectives.py", ".venv/suites", *flags)
+    assert [case.outcome for case in done.pytest_cases[:2]] == ["passed"] * 2
+    assert done.pytest_cases[2].message.startswith("cause: ")
+
+
+def test_an_error_in_a_worker_is_shown_in_the_users_code(shell):
+    shell.write("test_mine.py", "def half(backend):\n    1 / 0\ndef test_it(gpu): gpu.run(half)")
+    done = shell.pytest("--hwval-device=cpu")
+    assert 'test_mine.py", line 2, in half' in done.output
+    assert "left_waiting" not in done.output
