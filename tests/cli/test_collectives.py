@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from pytest_hwval.workloads.collectives.spec import COLLECTIVES
-from tests.support import nccl_output, needs
+from tests.support import manual, nccl_output, needs
 from tests.support.runs import HWVAL, Shell
 from tests.support.simulated import Node
 
@@ -47,7 +47,8 @@ def in_one_pytest(shell, *options, keyword="", **variables):
 
 
 def test_all_five_pass_over_gloo(shell, two_cores):
-    done = shell.run("collectives", "--device", "cpu/2", "--duration", "0.01")
+    run = manual.arguments("collectives.md", "--device cpu/2")
+    done = shell.hwval(*run, HWVAL_OUT="out", HWVAL_DURATION="0.01")
     assert done.code == 0
     assert [each.case.name for each in results(done)] == [f"{c}-2ranks" for c in COLLECTIVES]
     for each in results(done):

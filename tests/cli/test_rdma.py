@@ -1,17 +1,15 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 from pytest_hwval import RdmaDevice
 from pytest_hwval.plugin import plan, settings
 from pytest_hwval.results.outcome import InputError
+from tests.support import manual
 from tests.support.rdma import CUDA_BUILD, Adapters, free_tcp_ports
 from tests.support.runs import HWVAL
 from tests.support.simulated import Node
-
-MANUAL = (Path(__file__).parents[2] / "docs/rdma.md").read_text()
 
 
 def test_one_slow_port_of_a_gpu_node_fails_alone(shell):
@@ -90,7 +88,7 @@ def test_the_fixture_repeats_a_test_for_each_port_and_leaves_others_alone(shell)
     adapters = Adapters(shell.folder / "root")
     adapters.add("a"), adapters.add("b", rate=100), adapters.add("c", up=False)
     adapters.add("d", given=False)
-    shell.write("test_ports.py", re.search(r"```python\n(.*?)```", MANUAL, re.S)[1] + OTHERS)
+    shell.write("test_ports.py", manual.example("rdma.md", "def test_port") + OTHERS)
     done = shell.pytest("--hwval-device=cpu", **adapters.environment())
     assert [(case.name, case.element, case.cause) for case in done.pytest_cases] == [
         ("test_port[a/1]", "pass", None),
@@ -100,7 +98,7 @@ def test_the_fixture_repeats_a_test_for_each_port_and_leaves_others_alone(shell)
         ("test_fixture", "pass", None),
     ]
     port = RdmaDevice(name="a", port=1)
-    table = MANUAL.partition("| Member |")[2].partition("\n\n")[0]
+    table = manual.text("rdma.md").partition("| Member |")[2].partition("\n\n")[0]
     members = re.findall(r"`(\w+)", "".join(row.split("|")[1] for row in table.splitlines()[2:]))
     assert len(members) > 10
     assert [member for member in members if not hasattr(port, member)] == []

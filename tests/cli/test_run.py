@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from tests.support import manual
 from tests.support.runs import HWVAL, wait_until
 from tests.support.simulated import Node
 
@@ -20,7 +21,8 @@ def measured(done, name="gemm.throughput"):
 
 @pytest.mark.parametrize(("backend", "types"), [("numpy", 2), ("torch", 7)])
 def test_a_healthy_machine_passes_with_its_throughput(shell, backend, types):
-    done = shell.run("--device", "cpu", "--backend", backend)
+    run = manual.arguments("running.md", "hwval run")
+    done = shell.hwval(*run, "--out", "out", "--device", "cpu", "--backend", backend)
     assert (done.code, done.problems) == (0, set())
     assert len(measured(done)) == types
     assert min(measured(done).values()) > 0
@@ -239,5 +241,6 @@ def test_recipes_are_listed_and_printed_in_a_form_that_runs(shell):
 
 
 def test_inventory_lists_the_cpu(shell):
-    devices = json.loads(shell.hwval("inventory", "--json").output)["devices"]
+    inventory = manual.arguments("running.md", "hwval inventory")
+    devices = json.loads(shell.hwval(*inventory, "--json").output)["devices"]
     assert (devices[-1]["id"], set(devices[-1]["cores"])) == ("cpu0", os.sched_getaffinity(0))

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support import manual
 from tests.support.simulated import SMALL_RECIPE, Node
 
 both_vendors = pytest.mark.parametrize("vendor", ["nvidia", "amd"])
@@ -120,15 +121,10 @@ def test_numpy_is_refused_for_gpus(shell):
 
 def test_another_package_adds_a_device(shell):
     shell.write("site/acme-1.dist-info/METADATA", "Name: acme\nVersion: 1")
-    shell.write(
-        "site/acme-1.dist-info/entry_points.txt",
-        "[pytest_hwval.devices]\nacme = acme:devices\nbroken = acme:absent",
-    )
-    shell.write(
-        "site/acme.py",
-        "from pytest_hwval import Device\n"
-        "def devices(): return [Device(id='npu0', model='Acme', torch_device='cpu')]",
-    )
+    installed = {"project.entry-points.": "", '"': ""}
+    points = manual.example("devices.md", "entry-points", installed) + "broken = acme_hwval:absent"
+    shell.write("site/acme-1.dist-info/entry_points.txt", points)
+    shell.write("site/acme_hwval.py", manual.example("devices.md", "def devices", {"npu:0": "cpu"}))
     variables = Node(shell.folder, "nvidia", 0).environment()
     variables["PYTHONPATH"] = str(shell.folder / "site")
     done = shell.run(shell.write("r.yaml", SMALL_RECIPE), **variables)

@@ -11,7 +11,7 @@ import pytest
 from pytest_hwval.execution.programs import narrowing
 from pytest_hwval.host import amd
 from pytest_hwval.host.machine import Machine
-from tests.support import kernel, needs
+from tests.support import kernel, manual, needs
 from tests.support.runs import HWVAL, wait_until
 from tests.support.simulated import SMALL_RECIPE, Node
 
@@ -48,7 +48,10 @@ def script(shell, text):
 
 
 def test_one_start_serves_more_names_than_a_command_line_holds(shell, program):
-    done = run(shell, program, "Good.*:Sizes/*", MANY="300", GTEST_SHUFFLE="1", GTEST_BRIEF="1")
+    wrapper = script(shell, manual.example("gtest.md", "#!/bin/sh", {"rocfft-test": program}))
+    arguments = manual.arguments("gtest.md", "hwval run --gtest", {"./vendor-test": wrapper})
+    variables = {"GTEST_FILTER": "Good.*:Sizes/*", "GTEST_SHUFFLE": "1", "GTEST_BRIEF": "1"}
+    done = shell.hwval(*arguments, "--device=cpu", "--out=out", MANY="300", **variables)
     assert done.code == 0
     assert [case.outcome for case in done.cases] == ["passed", "skipped"] + ["passed"] * 301
     assert "no half precision" in done.cases[1].message
@@ -123,13 +126,15 @@ def test_amd_partitions_that_share_a_uuid_are_narrowed_by_index(tmp_path):
 
 def test_plain_pytest_adds_the_cases_to_its_own(shell, program):
     shell.write("test_own.py", "def test_own(gpu):\n    gpu.run(lambda backend: None)\n")
-    done = shell.pytest(f"--hwval-gtest={program}", "--hwval-device=cpu", "-k", "own or Good.Last")
+    arguments = manual.arguments("gtest.md", "pytest", {"./vendor-test": program})
+    done = shell.pytest(*arguments, "--hwval-device=cpu", "-k", "own or Good.Last")
     assert (done.code, [case.outcome for case in done.pytest_cases]) == (0, ["passed"] * 2)
 
 
 def test_a_recipe_that_is_named_runs_too(shell, program):
     recipe = shell.write("r.yaml", SMALL_RECIPE)
-    done = run(shell, program, "Good.Last", recipe, "-k", "fp32 or gtest")
+    arguments = manual.arguments("gtest.md", "quick", {"quick": recipe, "./vendor-test": program})
+    done = shell.hwval(*arguments, "--device=cpu", "--out=out", "-k", "fp32 or Good.Last")
     assert [result.case.suite for result in done.run.results] == ["gemm", "gtest"]
 
 

@@ -19,7 +19,7 @@ from pytest_hwval.scale.generator import Template
 from pytest_hwval.scale.objects import Owner
 from pytest_hwval.scale.rangespec import Rangespec
 from tests.scale.scenarios import BASELINE, cohorts, group, play, save, with_topology
-from tests.test_docs import examples
+from tests.support import manual
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_our_baseline_is_kueues(load, samples):
 
 
 def test_the_manuals_examples_load_and_match(load):
-    generator, rangespec = examples("scale.md", "yaml")
+    generator, rangespec = manual.blocks("scale.md", "yaml")
     waits = document.parse(rangespec.encode(), "", Rangespec).waits
     assert load(generator).workloads == dict.fromkeys(waits, 240)
 
@@ -86,7 +86,7 @@ def test_a_quantity_reads_the_same_in_each_spelling(amount):
 @settings(max_examples=60)
 @given(st.data())
 def test_a_damaged_generator_is_read_or_refused(tmp_path_factory, data):
-    text = examples("scale.md", "yaml")[0]
+    text = manual.blocks("scale.md", "yaml")[0]
     start, end = data.draw(st.sampled_from([m.span() for m in re.finditer(r"\w+", text)]))
     word = data.draw(
         st.sampled_from(["", "-1", "0", "1e99", "nan", "[]", "{}", "~", "é", "9" * 30])

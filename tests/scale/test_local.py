@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import os
 import re
+import subprocess
 import tarfile
 import threading
 import time
@@ -13,7 +15,7 @@ import pytest
 
 from pytest_hwval.scale import local, probes
 from tests.scale.scenarios import BASELINE, PATIENT, Played, save, victoria_metrics
-from tests.support import needs
+from tests.support import manual, needs
 from tests.support.runs import wait_until
 
 LOOSE = """
@@ -24,15 +26,15 @@ wlClassesMaxAvgTimeToAdmissionMs: {small: 600_000, medium: 600_000, large: 600_0
 
 
 def test_a_shrunken_baseline_passes_a_loose_rangespec_and_fails_a_tight_one(shell):
-    for name in (*local.PROGRAMS, "kube-scheduler", "victoria-metrics"):
+    for name in (*local.PROGRAMS, "kube-scheduler", "victoria-metrics", "curl"):
         needs.program(name)
-    save(shell.folder / "baseline.yaml", BASELINE)
+    save(shell.folder / "generator.yaml", BASELINE)
     shell.write("loose.yaml", LOOSE)
     shell.write("tight.yaml", LOOSE.replace("4_000_000", "1000").replace("0.01", "1e9"))
     shell.write("limits.yaml", PATIENT)
     common = ["--limits=limits.yaml", "--out=out"]
-    options = ["--local", "--scale=1%", "--cpu-profile=1s", "--metrics-interval=2s"]
-    done = shell.hwval("scale", "run", "baseline.yaml", "--rangespec=loose.yaml", *options, *common)
+    options = ["--rangespec=loose.yaml", "--cpu-profile=1s", "--metrics-interval=2s"]
+    done = shell.hwval(*manual.arguments("scale.md", "--local --scale"), *options, *common)
     done, out = Played(**vars(done)), shell.folder / "out"
     assert done.code == 0
     counts = {name: each["count"] for name, each in done.summary["workloadClasses"].items()}
@@ -63,12 +65,10 @@ def imported_bindings(dump, url):
             found = json.loads(reply.readline() or "{}")
         return found if stamps[-1] in found.get("timestamps", ()) else time.sleep(0.2)
 
-    stamps, client = [], urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with tarfile.open(dump) as scrapes:
-        for member in scrapes:
-            stamps.append(int(re.fullmatch(r"(\d{13})\.prometheus", member.name)[1]))
-            path = f"/api/v1/import/prometheus?timestamp={stamps[-1]}"
-            client.open(url + path, scrapes.extractfile(member).read()).close()
+        stamps = [int(re.fullmatch(r"(\d{13})\.prometheus", n)[1]) for n in scrapes.getnames()]
+    script = manual.example("scale.md", "metricsDump.tgz", {"http://localhost:8428": url})
+    subprocess.run(["sh", "-ec", script], cwd=dump.parent, env={"PATH": os.defpath}, check=True)
     return max(wait_until(series)["values"])
 
 

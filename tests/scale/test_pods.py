@@ -26,6 +26,7 @@ from tests.scale.scenarios import (
     with_client_certificate,
     with_topology,
 )
+from tests.support import manual
 from tests.support.runs import HWVAL, wait_until
 
 PODS = "/api/v1/pods"
@@ -182,7 +183,8 @@ def test_clean_removes_what_a_killed_run_left_and_only_when_it_is_named(plane, s
     guard = {"guard", f"hwval-{killed}-guard", "hwval"}  # pod, node and namespace, account
     assert (code, left) == (3, {"of-another-run", *guard}), "a fake node that stays is guarded"
 
-    assert shell.hwval("scale", "clean", killed, "--kubeconfig", plane.admin_config).code == 0
+    names = {"3fa2c91e": killed, "test.kubeconfig": plane.admin_config}
+    assert shell.hwval(*manual.arguments("scale.md", "scale clean", names)).code == 0
     assert leftovers(plane) == ["of-another-run"]
     with pytest.raises(InputError, match="has objects of the runs another;"):
         commands.clean(plane.admin_config, [], Console(), everything=False)
@@ -207,13 +209,13 @@ def test_a_cluster_that_cannot_be_used_is_not_blamed(run, plane, relay, tmp_path
 
 
 def test_the_pytest_suite_has_a_case_for_each_bound(plane, shell):
-    save(shell.folder / "g.yaml", cohorts(group("a", 2), group("b")))
+    save(shell.folder / "generator.yaml", cohorts(group("a", 2), group("b")))
     save(shell.folder / "limits.yaml", PATIENT)
     bounds = "clusterQueueClassesMinUsage: {cq: 1e9}\nwlClassesMaxAvgTimeToAdmissionMs: {a: 1h}"
-    save(shell.folder / "r.yaml", bounds)
-    arguments = f"g.yaml --rangespec r.yaml --target pods --kubeconfig {plane.admin_config}"
-    own = [f"--hwval-scale={arguments}", "--hwval-out=out", "--hwval-limits=limits.yaml"]
-    done = Played(**vars(shell.pytest("--pyargs", "pytest_hwval.suites.scale", *own)))
+    save(shell.folder / "rangespec.yaml", bounds)
+    running = {"--local": f"--target pods --kubeconfig {plane.admin_config}"}
+    arguments = manual.arguments("scale.md", "pytest --pyargs", running)
+    done = Played(**vars(shell.pytest(*arguments, "--hwval-out=out", "--hwval-limits=limits.yaml")))
     assert (done.code, len(done.pytest_cases)) == (1, 8)
     assert done.causes == {"usage[cq]": "out-of-limit", "wait[b]": "not-measured"}
     assert done.summary["workloadClasses"]["a"]["count"] == 2

@@ -10,6 +10,7 @@ from pytest_hwval.reports.fleet import writing as fleet
 from pytest_hwval.results import record
 from pytest_hwval.results.outcome import Cause, Finding, Outcome
 from tests.fleet.support import events_of, node_run
+from tests.support import manual
 from tests.support.pods import TINY_RECIPE
 from tests.support.runs import HWVAL, PATIENCE
 from tests.support.simulated import Node
@@ -56,11 +57,10 @@ def test_under_real_slurm_only_a_job_on_the_bad_gpu_drains_the_node(shell):
     node.gpus[1].fault = "flip"
     recipe = shell.write("tiny.yaml", TINY_RECIPE)
     configure(shell, real_hwval(shell, **node.environment()), f"RECIPE={recipe}", PATIENT)
-    manual = (ROOT / "docs/slurm.md").read_text()
-    (example,) = re.findall(r"^srun .*?'$", manual, re.M | re.S)
-    example = example.replace("--nodes=64", "--nodes=1").replace("=8", "=1")
     cheap = f"{shell.folder}/hwval run {recipe} --device cpu"
-    example = example.replace("hwval run standard", cheap)
+    example = manual.example(
+        "slurm.md", "srun", {"=64": "=1", "=8": "=1", "hwval run standard": cheap}
+    )
     with testbed.running(shell.folder, PROLOG) as slurm:
         on_good_gpu = f"--wrap={example}; echo $? > status; exec sleep {PATIENCE}"
         assert slurm.run("sbatch", "--gpus-per-node=1", on_good_gpu).returncode == 0
