@@ -1,5 +1,6 @@
 """Child processes that are watched, so that no crash or stuck call can take the run with it."""
 
+import ctypes
 import fcntl
 import json
 import os
@@ -20,6 +21,7 @@ import psutil
 _TICK_SECONDS = 0.1
 _KILL_WAIT_SECONDS = 2.0
 _MOST_OUTPUT_BYTES = 1 << 20
+_MFD_CLOEXEC = 1
 # The child imports from where the parent does, and never from the current folder by itself.
 _BOOTSTRAP = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[3]);"
@@ -64,11 +66,19 @@ def describe_status(status: int) -> str:
     return f"was killed by {name}"
 
 
+def memory_file(name: str) -> int:
+    """A descriptor that needs no writable folder. Conda's builds lack `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 class Process:
     def __init__(self, environment: Mapping[str, str | None], cores: Collection[int] = ()) -> None:
         ours, theirs = socket.socketpair()
         self._socket = ours
-        self._output = os.memfd_create("hwval-worker-output")
+        self._output = memory_file("hwval-worker-output")
         fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)  # so that we can empty it any time
         variables = {**os.environ, **environment}
         arguments = (theirs.fileno(), os.getpid(), json.dumps(sys.path, default=str))

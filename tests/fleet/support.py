@@ -1,9 +1,9 @@
 """Run ``hwval fleet run``, and make the records of nodes that run nothing."""
 
 import io
-import os
 import signal
 import sys
+import tempfile
 import threading
 from contextlib import redirect_stderr, redirect_stdout
 
@@ -82,7 +82,7 @@ def events_of(run):
 
 
 def sent(events):
-    with os.fdopen(os.memfd_create("log"), "w+b") as log:
+    with tempfile.TemporaryFile() as log:
         sender = relay.Sender(log.fileno())
         for event in events:
             sender.send(event)

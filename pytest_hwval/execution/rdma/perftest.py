@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_hwval.execution.child import die_with_parent
-from pytest_hwval.execution.process import describe_status
+from pytest_hwval.execution.process import describe_status, memory_file
 from pytest_hwval.external import perftest
 from pytest_hwval.host.machine import read_text
 from pytest_hwval.results.outcome import Cause, Finding, FindingError
@@ -48,7 +48,7 @@ class Perftest:
         # Otherwise one that hangs has printed nothing.
         by_line = ["stdbuf", "-oL"] if shutil.which("stdbuf") else []
         variables = {**os.environ, **environment}
-        self._output = os.memfd_create("hwval-perftest-output")
+        self._output = memory_file("hwval-perftest-output")
         try:
             self._popen = subprocess.Popen(
                 [*by_line, *command],
