@@ -13,6 +13,8 @@ from pytest_hwval.kube.jobs import RUN_LABEL
 KEPT_SECONDS = 7 * 86400
 """How long the finished Job of a killed ``hwval fleet run`` keeps its result."""
 _GPU_TAINTS = ("amd.com/gpu", "nvidia.com/gpu")
+_LABELS_OF_ONE_JOB = ("controller-uid", "job-name")
+"""A template from ``kubectl get job -o yaml`` has them, and the server refuses them on another."""
 
 
 def job_name(run_id: str, node: str, round_number: int = 0) -> str:
@@ -48,8 +50,12 @@ def job(
 
 
 def _marked(metadata: Json, run_id: str) -> Json:
-    labels = metadata["labels"] | {RUN_LABEL: run_id}
-    return {"labels": labels, "annotations": metadata["annotations"]}
+    labels = {
+        key: value
+        for key, value in metadata["labels"].items()
+        if key.removeprefix("batch.kubernetes.io/") not in _LABELS_OF_ONE_JOB
+    }
+    return {"labels": labels | {RUN_LABEL: run_id}, "annotations": metadata["annotations"]}
 
 
 def _pin(spec: Json, node: FleetNode, request: Request) -> None:

@@ -8,6 +8,7 @@ from typing import Self
 
 from pytest_hwval.kube import faults
 from pytest_hwval.kube.client import Cluster, Json
+from pytest_hwval.recipes import document
 from pytest_hwval.results.outcome import Cause, Finding, InputError
 
 MOST_FILE_BYTES = 4 << 20
@@ -94,7 +95,13 @@ def names(words: Iterable[str], file: Path | None) -> tuple[str, ...]:
     given = [("--node", name) for word in words for name in word.split(",")]
     if file:
         lines = enumerate((line.partition("#")[0] for line in _lines(file)), 1)
-        if not (in_file := [(f"{file}:{at}", line) for at, line in lines if line.strip()]):
+        in_file = [
+            (f"{file}:{at}", name)
+            for at, line in lines
+            for name in line.split(",")
+            if name.strip() and (at, line.strip()) != (1, "NAME")  # the heading of kubectl's column
+        ]
+        if not in_file:
             raise InputError(f"{file}: names no node")  # which must not come to mean all nodes
         given += in_file
     found = set()
@@ -108,12 +115,6 @@ def names(words: Iterable[str], file: Path | None) -> tuple[str, ...]:
 
 def _lines(file: Path) -> list[str]:
     try:
-        with file.open("rb") as opened:
-            content = opened.read(MOST_FILE_BYTES + 1)
-        if len(content) > MOST_FILE_BYTES:
-            raise InputError(f"{file}: larger than the limit of {MOST_FILE_BYTES >> 20} MiB")
-        return content.decode("utf-8-sig").splitlines()
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror}") from None
+        return document.read(file, MOST_FILE_BYTES).decode("utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise InputError(f"{file}: not UTF-8 text") from None

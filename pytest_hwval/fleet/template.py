@@ -2,9 +2,10 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from pytest_hwval.kube.client import Json
 from pytest_hwval.recipes.document import MOST_BYTES
@@ -17,6 +18,14 @@ class _Part(BaseModel):
     """Checks the shape of what we change. The API server checks the rest."""
 
     model_config = ConfigDict(extra="allow", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_keys(cls, data: Any) -> Any:
+        """As for kubectl, ``env:`` with nothing under it is absent."""
+        if not isinstance(data, dict):
+            return data
+        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
 
 
 class _Named(_Part):

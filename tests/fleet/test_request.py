@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_hwval.fleet import manifests, nodes
+from pytest_hwval.fleet import manifests, nodes, template
 from pytest_hwval.fleet.request import Cap
 from pytest_hwval.results.outcome import InputError
 from tests.fleet.support import in_process
@@ -14,6 +14,17 @@ def test_a_list_of_nodes_is_read_as_people_save_it(tmp_path):
     path = tmp_path / "nodes.txt"
     path.write_bytes("\ufeff# rack 1\r\n\r\n GPU-2 # new\r\nnode/gpu-1\r\ngpu-2".encode())
     assert nodes.names(["a.b,c"], path) == ("a.b", "c", "gpu-1", "gpu-2")
+    path.write_text("NAME\ngpu-1, gpu-2,\n")
+    assert nodes.names([], path) == ("gpu-1", "gpu-2")
+
+
+def test_a_template_may_have_empty_keys_and_come_from_a_cluster(tmp_path):
+    labels = "{team: a, job-name: old, batch.kubernetes.io/controller-uid: old}"
+    pod = f"{{metadata: {{labels: {labels}}}, spec: {{containers: [{{name: c, env: }}]}}}}"
+    (tmp_path / "job").write_text(f"kind: Job\nmetadata:\nspec:\n  template: {pod}")
+    read = template.load(tmp_path / "job")["spec"]["template"]
+    assert read["spec"]["containers"][0]["env"] == []
+    assert set(manifests._marked(read["metadata"], "run")["labels"]) == {"team", "hwval/fleet"}
 
 
 @given(st.text(max_size=20))
