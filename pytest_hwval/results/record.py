@@ -68,7 +68,8 @@ def parse(lines: Iterable[bytes], name: str) -> Run:
     events = map(_event, filter(bytes.strip, lines))
     start = next(events, None)
     if not isinstance(start, RunStarted) or start.format > FORMAT:
-        raise InputError(f"{name}: not a run record of format {FORMAT} or older")
+        shape = "one JSON object a line, in UTF-8"
+        raise InputError(f"{name}: not a run record of format {FORMAT} or older ({shape})")
     run, damaged = Run(start), 0
     for event in events:
         if isinstance(event, RunStarted):

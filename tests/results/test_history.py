@@ -7,6 +7,7 @@ import pytest
 from pytest_hwval.results.case import CaseResult
 from pytest_hwval.results.device import Device
 from pytest_hwval.results.fleet import changes
+from pytest_hwval.results.measurement import Measurement
 from pytest_hwval.results.outcome import Cause, Finding
 from pytest_hwval.results.run import node_case
 from tests.support.fleets import finished, gpus, judged, named, plain, result, speed
@@ -81,6 +82,14 @@ def test_an_earlier_pass_with_another_partner_answers_all_but_local_evidence(fin
     good = finished("n", [], [result("rdma.bandwidth", ["p"], peer="a:p")], 0)
     bad = finished("n", [], [result("rdma.bandwidth", ["p"], finding, peer="x:p")], 1)
     assert judged(good, bad).nodes["n"].standing == standing
+
+
+def test_a_users_module_named_node_is_judged_like_any_other():
+    failure = result("node.mine", ["gpu0"], Finding(Cause.ASSERTION, "why", "gpu0"))
+    assert named(judged(finished("n", DEVICES, [failure]), run(1))) == {("n", "gpu0", "Failed")}
+    rates = [Measurement("rate", 50 if n else 40, "B/s", f"gpu{n}") for n in range(8)]
+    slow = finished("n", gpus("n"), [result("node.mine", [m.device], m) for m in rates])
+    assert named(judged(slow)) == {("n", "gpu0", "Degraded")}
 
 
 def test_a_part_is_named_once_however_much_it_failed():

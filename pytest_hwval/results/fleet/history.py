@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pytest_hwval.results.case import CaseResult
 from pytest_hwval.results.device import Device
 from pytest_hwval.results.fleet.standing import Action, Node, Standing
-from pytest_hwval.results.fleet.visit import Visit, is_shared, slot
+from pytest_hwval.results.fleet.visit import Visit, is_closing, is_shared, slot
 from pytest_hwval.results.outcome import Cause, Finding, Outcome
-from pytest_hwval.results.run import NODE_SUITE
 
 _LASTING = (Cause.WRONG_RESULT, Cause.EARLIER_CORRUPTION, Cause.HARDWARE_ERROR)
 """These come and go, so a later pass proves nothing."""
@@ -118,7 +117,7 @@ def _answer(problem: _Problem, later: _Evidence, ever: _Evidence) -> str:
     if is_shared(problem.result) and problem.part not in case.devices and keys <= ever.passed:
         return "but passed with another partner"
     # Most closing cases are recorded only when they do not pass, so no later pass can match them.
-    closing = case.suite == NODE_SUITE
+    closing = is_closing(case)
     if not problem.failed:
         whole_run = closing or problem.parts == ("none",)
         again = keys <= later.tried or (whole_run and visit.recipe in later.recipes)

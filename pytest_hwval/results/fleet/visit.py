@@ -8,7 +8,7 @@ from pathlib import PurePath
 from sys import intern
 from typing import NamedTuple
 
-from pytest_hwval.results.case import CaseResult
+from pytest_hwval.results.case import Case, CaseResult
 from pytest_hwval.results.conditions import seen
 from pytest_hwval.results.device import Device
 from pytest_hwval.results.measurement import Limit, Measurement, figure
@@ -35,6 +35,7 @@ class Setting(NamedTuple):
     shared: bool
     """Another node took part, so a poor figure may be the partner's doing."""
     conditions: tuple[str, ...]
+    closing: bool
 
     def __str__(self) -> str:
         return ", ".join(filter(None, (self.model, *self.conditions, self.recipe)))
@@ -47,7 +48,7 @@ class Likeness(NamedTuple):
 
     @property
     def direction(self) -> int:
-        if self.setting.title.startswith(f"{NODE_SUITE}."):
+        if self.setting.closing:
             return 0  # the closing cases only repeat the figures of others
         if self.measure == "memory.pattern":
             return 0  # the pace of a check, which depends on how much memory was free
@@ -145,6 +146,11 @@ def slot(device: Device) -> str:
     return device.address if device.partition else device.pci or device.address
 
 
+def is_closing(case: Case) -> bool:
+    """It judges the run as a whole. A user's test_node.py has that suite too, but other ids."""
+    return case.id.startswith(f"{NODE_SUITE}::")
+
+
 def is_shared(result: CaseResult) -> bool:
     return bool(result.facts.get("peer")) or result.facts.get("nodes", "1") != "1"
 
@@ -239,9 +245,8 @@ def _setting(result: CaseResult, recipe: str, parts: _Hardware, shared: bool) ->
         conditions += [facts["host memory"], *parts.host_links]
     if parts.on_cpu:
         conditions += facts.get("runtime", "").split()[:1]
-    return Setting(
-        case.title, case.name, recipe, parts.model, parts.on_cpu, shared, tuple(conditions)
-    )
+    alike = recipe, parts.model, parts.on_cpu, shared, tuple(conditions)
+    return Setting(case.title, case.name, *alike, is_closing(case))
 
 
 def _hardware(devices: dict[str, Device], ids: tuple[str, ...]) -> _Hardware:
