@@ -1,6 +1,6 @@
 """A file for node_exporter's textfile collector.
 
-It is written as text: prometheus_client checks every label anew, and takes five times as long.
+It is written as text: prometheus_client checks every label anew, and takes three times as long.
 """
 
 import re
