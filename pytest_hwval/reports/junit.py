@@ -123,9 +123,10 @@ def _case(result: CaseResult, suite: str, run: Run) -> str:
     parameters = "-".join(filter(None, (case.name, *devices)))
     name = case.check + (f"[{parameters}]" if parameters else "")
     listed = list(map(_property, _verdict_properties(result, run.start.drill)))
-    for measurement in result.measurements:
-        before, after = _around_value(_label(measurement, case), measurement.unit)
-        listed.append(f"{before}{measurement.value!r}{after}")
+    own = devices[0] if devices else None
+    for m in result.measurements:
+        before, after = _around_value(m.name if m.device == own else _label(m, case), m.unit)
+        listed.append(f"{before}{m.value!r}{after}")
     body = f"<properties>{''.join(listed)}</properties>"
     if result.findings and (finding := result.finding):
         tag, message = _ELEMENTS[result.outcome], f"{drill_notice(run)} {finding}".lstrip()

@@ -41,7 +41,9 @@ class CaseResult:
     outcome: Outcome = field(init=False, default=Outcome.INCOMPLETE)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "outcome", gravest(f.cause.outcome for f in self.findings))
+        found = self.findings  # mostly none, and a fleet has a great many results
+        outcome = gravest(f.cause.outcome for f in found) if found else Outcome.PASSED
+        object.__setattr__(self, "outcome", outcome)
 
     @property
     def finding(self) -> Finding | None:
