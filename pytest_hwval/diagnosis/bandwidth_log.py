@@ -1,6 +1,7 @@
 """Follow the saved output of perftest, nccl-tests and rccl-tests."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 
 from pytest_hwval.external import nccl_tests, perftest
@@ -32,11 +33,14 @@ class BandwidthLog:
         self._is_start = True
         self._has_perftest = self._has_its_errors = False
 
-    def feed(self, text: str) -> None:
+    def feed(self, text: str, sieve: Container[str]) -> None:
         """Takes whole lines. Large logs of other kinds are not split into them."""
-        if self._reader or self._is_start or any(marker in text for marker in _MARKERS):
+        if self._is_start or any(marker in sieve and marker in text for marker in _MARKERS):
             for line in text.splitlines():
                 self._route(line)
+        elif self._reader:
+            for line in text.splitlines():
+                self._reader.feed(line)
         self._is_start = False
 
     def _route(self, line: str) -> None:

@@ -1,7 +1,7 @@
 """Find the lines that the rules know."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from pytest_hwval.diagnosis import rules
@@ -61,24 +61,33 @@ def _size(count: int) -> str:
     return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
 
 
-def matches(text: str) -> Iterator[tuple[int, Rule, re.Match[str]]]:
-    """Each known line of `text` with its offset, in the order of the rules."""
+def matches(text: str, sieve: Container[str]) -> Iterator[tuple[Rule, dict[int, re.Match[str]]]]:
+    """Each rule that knows lines of `text`, and those by offset. `sieve` has the markers to try."""
     for marker, family in rules.by_marker().items():
-        searches = [(rule, rule.pattern.search) for rule in family]
-        at = text.find(marker)
-        while at >= 0:
-            earliest = at - MOST_BEFORE if at > MOST_BEFORE else 0
-            start = text.rfind("\n", earliest, at) + 1 or earliest
-            if (end := text.find("\n", at, at + MOST_AFTER)) < 0:
-                end = at + MOST_AFTER
-            line = text[start:end]
-            for rule, search in searches:
-                if match := search(line):
-                    yield at, rule, match
-                    break
-            at = text.find(marker, end)
+        lines = _marked(text, marker) if marker in sieve else {}
+        for rule in family:
+            if not lines:
+                break
+            search = rule.pattern.search
+            if found := {at: match for at, line in lines.items() if (match := search(line))}:
+                yield rule, found
+                lines = {at: line for at, line in lines.items() if at not in found}
+
+
+def _marked(text: str, marker: str) -> dict[int, str]:
+    lines = {}
+    at = text.find(marker)
+    while at >= 0:
+        earliest = at - MOST_BEFORE if at > MOST_BEFORE else 0
+        start = text.rfind("\n", earliest, at) + 1 or earliest
+        if (end := text.find("\n", at, at + MOST_AFTER)) < 0:
+            end = at + MOST_AFTER
+        lines[at] = text[start:end]
+        at = text.find(marker, end)
+    return lines
 
 
 def find(text: str) -> list[Event]:
     """In the order of the lines."""
-    return [Event(rule, match) for _, rule, match in sorted(matches(text), key=lambda m: m[0])]
+    found = {at: Event(rule, m) for rule, own in matches(text, text) for at, m in own.items()}
+    return [found[at] for at in sorted(found)]

@@ -3,7 +3,8 @@
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -55,9 +56,10 @@ def read(path: Path) -> SavedLog:
                 sample = block if is_empty else block[:_SAMPLE]
                 log.is_kernel_log = log.is_kernel_log or formats.has_kernel_line(sample)
                 is_empty = is_empty and block.isspace()
+                sieve = _Sieve(block)
                 tests.feed(block)
-                bandwidth.feed(block)
-                tally.feed(block)
+                bandwidth.feed(block, sieve)
+                tally.feed(block, sieve)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     tests.finish()
@@ -81,20 +83,42 @@ def _blocks(file: io.BufferedReader, log: SavedLog) -> Iterator[str]:
         log.problem = f"its end could not be read ({error})"
 
 
+class _Sieve:
+    """Holds every marker that a text does, and few others, but is much quicker to search.
+
+    A large log says the same few things again and again, with other numbers.
+    """
+
+    def __init__(self, text: str) -> None:
+        self._sayings = b"\n".join(set(_without_numbers(text).split(b"\n")))
+
+    def __contains__(self, marker: object) -> bool:
+        return _without_numbers(str(marker)) in self._sayings
+
+
+def _without_numbers(text: str) -> bytes:
+    return text.encode().translate(None, b"0123456789abcdef")
+
+
 class _Tally:
     def __init__(self) -> None:
         self._recent: dict[tuple[str, object], Sighting] = {}
         self._merged: dict[tuple[str, str], Sighting] = {}
         self._offset = 0
 
-    def feed(self, text: str) -> None:
-        for at, rule, match in events.matches(text):
-            key, offset = (rule.name, match.group(*rule.telling_groups)), self._offset + at
-            if seen := self._recent.get(key):
-                seen.count += 1
-                seen.last = offset
-            else:
-                self._recent[key] = Sighting(Event(rule, match), 1, offset, offset)
+    def feed(self, text: str, sieve: Container[str]) -> None:
+        for rule, found in events.matches(text, sieve):
+            groups, alike = rule.telling_groups, defaultdict(list)
+            for at, match in found.items():
+                alike[match.group(*groups)].append(at)
+            for told, places in alike.items():
+                first, last = self._offset + places[0], self._offset + places[-1]
+                if seen := self._recent.get((rule.name, told)):
+                    seen.count += len(places)
+                    seen.last = last
+                else:
+                    event = Event(rule, found[places[0]])
+                    self._recent[rule.name, told] = Sighting(event, len(places), first, last)
         self._offset += len(text)
         if len(self._recent) > 2 * MOST_KINDS:
             self._merge_oldest()
