@@ -1,8 +1,9 @@
 """An application, gathered from its log in one pass."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,11 +15,12 @@ from pytest_hwval.spark.sources import Log
 from pytest_hwval.spark.streams import UnusableError
 from pytest_hwval.spark.tasks import Attempt
 
-_MOST_TASKS_HELD = 5000
 _LONGEST_TEXT = 1000
+_MOST_KINDS = 100
 _OPENING = b'{"Event":"'
 _SQL = b"org.apache.spark.sql.execution.ui.SparkListenerSQL"
 _EVENT, _PLAN = events.decoder(events.Event), events.decoder(events.QueryPlan)
+_Handler = tuple[Callable[[bytes], Any], Callable[[Any], None]]
 
 
 @dataclass(slots=True)
@@ -83,10 +85,9 @@ class Application:
         enabled = (self.properties.get("spark.rapids.sql.enabled") or "").lower() != "false"
         return enabled and "com.nvidia.spark.SQLPlugin" in str(self.properties.get("spark.plugins"))
 
-    def attempts(self, stages: Iterable[int]) -> Iterator[Attempt]:
-        for stage in stages:
-            if stage in self.stages:
-                yield from self.stages[stage].values()
+    def attempts(self, stages: Iterable[int]) -> list[Attempt]:
+        known = self.stages
+        return [attempt for stage in stages if stage in known for attempt in known[stage].values()]
 
 
 def read(log: Log, advance: Callable[[int], None], profiling: bool = False) -> Application:
@@ -109,8 +110,6 @@ class _Reader:
     def __init__(self, app: Application) -> None:
         self._app = app
         self._started = self._has_events = False
-        self._held: dict[tuple[int, int], list[events.TaskEnd]] = defaultdict(list)
-        self._held_count = 0
         self._line = b""
         self._plans: dict[int, bytes] = {}
         """The last line that held one, of each query that has not ended."""
@@ -136,43 +135,53 @@ class _Reader:
             _SQL + b"AdaptiveExecutionUpdate": (events.QueryUpdate, self._plan),
             _SQL + b"ExecutionEnd": (events.QueryEnd, self._query_end),
         }
-        self._handlers = {k: (events.decoder(form), use) for k, (form, use) in handlers.items()}
+        self._handlers: dict[bytes, _Handler | None] = {
+            _OPENING + kind: (events.decoder(form), use) for kind, (form, use) in handlers.items()
+        }
+        """By how a line begins, up to the end of its kind. None is for a kind of no use."""
 
     def read(self, name: str, lots: Iterable[list[bytes]]) -> None:
-        number = first_bad = bad = 0
+        first_bad = bad = 0
+        handlers = self._handlers
         try:
-            for lines in lots:
-                for line in lines:
-                    number += 1
-                    try:
-                        if line.startswith(_OPENING):
-                            kind = line[10 : line.index(b'"', 10)]
-                        elif line.strip():
-                            kind = _EVENT(line).event.encode()
-                        else:
-                            continue
-                        self._has_events = True
-                        if handler := self._handlers.get(kind):
-                            decode, use = handler
-                            self._line = line
-                            use(decode(line))
-                    except events.UNREADABLE:
-                        if not self._has_events:
-                            raise UnusableError("not a Spark event log") from None
-                        if line.endswith(b"\n"):
-                            first_bad, bad = first_bad or number, bad + 1
-                        else:
-                            self._app.notes.append(f"{name} is cut short")
+            for number, line in enumerate(chain.from_iterable(lots), 1):
+                try:
+                    opening = line[: line.find(b'"', len(_OPENING))]
+                    if not (self._has_events and opening in handlers):
+                        opening = self._learn(line)
+                    if handler := handlers.get(opening):
+                        decode, use = handler
+                        self._line = line
+                        use(decode(line))
+                except events.UNREADABLE:
+                    if not self._has_events:
+                        raise UnusableError("not a Spark event log") from None
+                    if line.endswith(b"\n"):
+                        first_bad, bad = first_bad or number, bad + 1
+                    else:
+                        self._app.notes.append(f"{name} is cut short")
         finally:
             if bad:
                 self._app.notes.append(f"{name}: unreadable lines: {bad}, from line {first_bad}")
+
+    def _learn(self, line: bytes) -> bytes:
+        """The opening of a line of a new kind, or the one that Spark would have given it."""
+        if not line.strip():
+            return b""
+        if line.startswith(_OPENING):
+            opening = line[: line.index(b'"', len(_OPENING))]
+        else:
+            opening = _OPENING + _EVENT(line).event.encode()
+        self._has_events = True
+        if len(self._handlers) < _MOST_KINDS:
+            self._handlers.setdefault(opening)
+        return opening
 
     def finish(self) -> None:
         app = self._app
         if not self._started:
             why = "it holds no application's start" if self._has_events else "it is empty"
             raise UnusableError("; ".join(app.notes) if app.notes and not self._has_events else why)
-        self._fold(*self._held)
         for query in list(self._plans):
             self._outline(query)
         app.queries = dict(sorted(app.queries.items()))
@@ -238,30 +247,20 @@ class _Reader:
         if info.failure_reason:
             info = replace(info, failure_reason=_short(info.failure_reason))
         self._app.stages[info.stage_id][info.stage_attempt_id].info = info
-        self._fold((info.stage_id, info.stage_attempt_id))
+        if self._app.comparison:
+            self._app.comparison.end_attempt(info.stage_id, info.stage_attempt_id)
 
     def _task_end(self, task: events.TaskEnd) -> None:
         end = task.end
+        if end.reason == "Resubmitted":  # a second notice of a task whose output was lost
+            return
+        attempt = self._app.stages[task.stage_id][task.stage_attempt_id]
+        attempt.add(task)
         if end.reason != "Success":
-            if end.reason == "Resubmitted":  # a second notice of a task whose output was lost
-                return
             end = replace(end, description=_short(end.description), message=_short(end.message))
-            attempt = self._app.stages[task.stage_id][task.stage_attempt_id]
             attempt.unsuccessful.append(replace(task, end=end, metrics=events.TaskMetrics()))
         if self._app.comparison:
-            self._app.comparison.note(task)
-        self._held[task.stage_id, task.stage_attempt_id].append(task)
-        self._held_count += 1
-        if self._held_count >= _MOST_TASKS_HELD:
-            self._fold(*self._held)
-
-    def _fold(self, *attempts: tuple[int, int]) -> None:
-        for stage, attempt in attempts:
-            if tasks := self._held.pop((stage, attempt), None):
-                self._held_count -= len(tasks)
-                self._app.stages[stage][attempt].add(tasks)
-                if self._app.comparison:
-                    self._app.comparison.add(tasks)
+            self._app.comparison.add(task)
 
     def _query(self, number: int) -> Query:
         queries = self._app.queries
@@ -284,9 +283,8 @@ class _Reader:
     def _outline(self, query: int) -> None:
         if plan := self._plans.pop(query, None):
             try:
-                outline = self._query(query).outline = Outline(_PLAN(plan).spark_plan_info)
-                if self._app.comparison:
-                    outline.units.clear()  # a profile does not show them
+                root, with_units = _PLAN(plan).spark_plan_info, not self._app.comparison
+                self._query(query).outline = Outline(root, with_units=with_units)
             except events.UNREADABLE:
                 self._app.notes.append(f"the plan of query {query} is unreadable")
 

@@ -20,18 +20,29 @@ from typing import Any, Generic, TypeVar
 from rich.console import Console
 from rich.progress import Progress
 
-from pytest_hwval.reports.spreadsheet import write_csv
+from pytest_hwval.reports.spreadsheet import write_csv, write_encoded
 from pytest_hwval.reports.text import printable
 from pytest_hwval.results.outcome import InputError
 from pytest_hwval.spark import application, sources
 from pytest_hwval.spark.streams import UnusableError
 
 Result = TypeVar("Result")
-Tables = Mapping[str, Iterable[Iterable[object]]]
 APPLICATIONS, LOGS = "applications", "logs.csv"
 _REMINDER_SECONDS = 10
 _bytes_read: Any = None
 """In a worker: the count that all of them add to."""
+_last_read: list[application.Application] = []
+"""In a worker. Freeing one takes up to a seventh of its time, which the last need not spend."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Rows that are CSV already, which is far quicker for a long table without users' text."""
+
+    rows: Iterable[str]
+
+
+Tables = Mapping[str, Iterable[Iterable[object]] | Encoded]
 
 
 @dataclass(frozen=True)
@@ -147,13 +158,18 @@ def _advance(size: int) -> None:
 
 
 def _one(log: sources.Log, folder: Path, analysis: Analysis[Result]) -> Entry[Result]:
-    gc.collect()  # the last log's
+    _last_read.clear()
+    gc.collect()
     try:
         app = application.read(log, _advance, analysis.profiling)
+        _last_read.append(app)
         result, tables = analysis.analyse(app)
         folder.mkdir()
         for name, headings in analysis.headings.items():
-            write_csv(folder / name, headings, tables[name])
+            if isinstance(table := tables[name], Encoded):
+                write_encoded(folder / name, headings, table.rows)
+            else:
+                write_csv(folder / name, headings, table)
     except UnusableError as error:
         return Entry(str(log.path), str(error))
     except RecursionError:

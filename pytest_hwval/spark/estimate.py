@@ -1,8 +1,7 @@
 """The model: how long an application, and each of its queries, would take on GPUs."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 from decimal import Decimal
 from enum import StrEnum
 from functools import lru_cache, reduce
@@ -12,8 +11,8 @@ from typing import NamedTuple
 
 from pytest_hwval.spark.application import Application, Query
 from pytest_hwval.spark.operators import Scores
-from pytest_hwval.spark.plans import Unit
-from pytest_hwval.spark.tasks import totals
+from pytest_hwval.spark.plans import Operator
+from pytest_hwval.spark.tasks import Totals, totals
 
 _COPIED_BYTES_A_MS = 10**6
 
@@ -38,8 +37,7 @@ class StageCost(NamedTuple):
     """No operator names this stage, so it was given those that name none."""
 
 
-@dataclass(frozen=True, slots=True)
-class Estimate:
+class Estimate(NamedTuple):
     duration: int
     sql_duration: int
     opportunity: float
@@ -85,48 +83,64 @@ def failed_queries(app: Application) -> set[int]:
     }
 
 
-def stage_costs(app: Application, query: Query, scores: Scores) -> Iterator[StageCost]:
-    by_stage: dict[int, list[Unit]] = defaultdict(list)
-    stageless = []
-    for unit in query.outline.units:
-        stages = set().union(*filter(None, map(app.stages_of_accumulator.get, unit.accumulators)))
-        for stage in stages:
-            by_stage[stage].append(unit)
-        if not stages:
-            stageless.append(unit)
-    for stage, units in sorted(by_stage.items()):
-        sums = totals(app.attempts([stage]))
-        time, switches = sums["duration_sum"], _switches(units)
-        read = sums["input_bytesRead_sum"] + sums["sr_totalBytesRead_sum"]
-        copying = read * switches // _COPIED_BYTES_A_MS
-        unsupported = int(_unsupported(time, units) * (1.5 if copying else 1))
-        yield StageCost(stage, _factor(units, scores), time, unsupported, switches, copying, False)
-    if stageless and (leftover := sorted(query.stages - by_stage.keys())):
-        times = [totals(app.attempts([stage]))["duration_sum"] for stage in leftover]
-        factor, share = _factor(stageless, scores), _unsupported(sum(times), stageless)
-        for stage, time in zip(leftover, times, strict=True):
-            yield StageCost(stage, factor, time, share // len(leftover), 0, 0, True)
+class _Rating(NamedTuple):
+    """Of the operators of a stage."""
+
+    factor: float
+    operators: int
+    blocked: int
+    switches: int
+
+    def unsupported(self, time: int) -> int:
+        """Each operator is taken to use an equal share of the time."""
+        return time // max(1, self.operators) * self.blocked
 
 
-def _unsupported(time: int, units: Sequence[Unit]) -> int:
-    """Each operator is taken to use an equal share of the time."""
-    blocked = [bool(operator.obstacle) for unit in units for operator in unit.operators]
-    return time // max(1, len(blocked)) * sum(blocked)
+class Pricing:
+    def __init__(self, app: Application, scores: Scores) -> None:
+        self._app, self._scores = app, scores
+        self._rating = lru_cache(maxsize=4096)(self._rate)  # many stages do the same
+
+    def stage_costs(self, query: Query) -> Iterator[StageCost]:
+        app = self._app
+        by_stage: dict[int, list[tuple[Operator, ...]]] = defaultdict(list)
+        stageless = []
+        for unit in query.outline.units:
+            listed = filter(None, map(app.stages_of_accumulator.get, unit.accumulators))
+            stages = set().union(*listed)
+            for stage in stages:
+                by_stage[stage].append(unit.operators)
+            if not stages:
+                stageless.append(unit.operators)
+        for stage, units in sorted(by_stage.items()):
+            sums, rating = totals(app.attempts([stage])), self._rating(*units)
+            time, switches = sums.duration_sum, rating.switches
+            read = sums.input_bytesRead_sum + sums.sr_totalBytesRead_sum
+            copying = read * switches // _COPIED_BYTES_A_MS
+            unsupported = int(rating.unsupported(time) * (1.5 if copying else 1))
+            yield StageCost(stage, rating.factor, time, unsupported, switches, copying, False)
+        if stageless and (leftover := sorted(query.stages - by_stage.keys())):
+            times = [totals(app.attempts([stage])).duration_sum for stage in leftover]
+            rating = self._rating(*stageless)
+            share = rating.unsupported(sum(times)) // len(leftover)
+            for stage, time in zip(leftover, times, strict=True):
+                yield StageCost(stage, rating.factor, time, share, 0, 0, True)
+
+    def _rate(self, *units: tuple[Operator, ...]) -> _Rating:
+        factors = [tuple(self._scores.get(o.scored_as, 1.0) for o in unit) for unit in units]
+        operators = [operator for unit in units for operator in unit]
+        blocked = sum(bool(operator.obstacle) for operator in operators)
+        factor = _mean(tuple(map(_mean, factors)))
+        return _Rating(factor, len(operators), blocked, _switches(operators))
 
 
-def _switches(units: Sequence[Unit]) -> int:
+def _switches(operators: list[Operator]) -> int:
     """Between CPU and GPU. An exchange counts only at either end of the stage."""
-    operators = [operator for unit in units for operator in unit.operators]
     ends = 0, len(operators) - 1
     blocked = [
         bool(o.obstacle) for n, o in enumerate(operators) if o.name != "Exchange" or n in ends
     ]
     return sum(one != other for one, other in pairwise(blocked))
-
-
-def _factor(units: Sequence[Unit], scores: Scores) -> float:
-    groups = [tuple([scores.get(o.scored_as, 1.0) for o in unit.operators]) for unit in units]
-    return _mean(tuple(map(_mean, groups)))
 
 
 @lru_cache(maxsize=1024)
@@ -141,9 +155,9 @@ def rounded(dividend: float, divisor: int, places: int) -> float:
     return int((2 * scaled + divisor) // (2 * divisor)) / 10.0**places
 
 
-def cpu_percent(sums: dict[str, int]) -> float | None:
-    running = sums["executorRunTime_sum"]
-    return rounded(100 * sums["executorCPUTime_sum"], running, 2) if running else None
+def cpu_percent(sums: Totals) -> float | None:
+    running = sums.executorRunTime_sum
+    return rounded(100 * sums.executorCPUTime_sum, running, 2) if running else None
 
 
 def complex_types(app: Application) -> tuple[list[str], list[str]]:

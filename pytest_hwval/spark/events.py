@@ -1,7 +1,7 @@
 """The fields of Spark's events that are used. The decoder passes over all others."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import DecodeError, Struct, field
 from msgspec.json import Decoder
@@ -241,34 +241,45 @@ class QueryEnd(_Sql, frozen=True):
     error_message: str | None = None
 
 
-_PLAN_TEXT = b',"physicalPlanDescription":"'
-_LINEAGE = (b',"RDD Info":[', b"", b',"Details":"')
-_BULK = {
-    TaskEnd: (b',"Accumulables":[', b"}", b',"Task Metrics":{'),
-    JobStart: (b',"Stage Infos":[', b"", b',"Stage IDs":['),
-    StageCompleted: _LINEAGE,
-    CountedStageCompleted: _LINEAGE,
-    QueryStart: (_PLAN_TEXT, b"", b',"time":'),
-    QueryUpdate: (_PLAN_TEXT, b"", b"}\n"),
-    QueryPlan: (_PLAN_TEXT, b"", b',"sparkPlanInfo":{'),
-}
-"""Most of a log is unused: where that begins, what takes its place, and what follows it.
+class _Cut(NamedTuple):
+    """Most of a log is unused: where that begins, what takes its place, and what follows it.
 
-None of these marks can occur within a string, whose quotes and newlines are escaped.
-"""
+    A mark with a quote or a newline cannot occur within a string, where those are escaped.
+    """
+
+    first: bytes
+    joint: bytes
+    following: bytes
+    find: Callable[[bytes, bytes], int] = bytes.find
+
+
+_PLAN_TEXT = b',"physicalPlanDescription":"'
+_COUNTS, _OF_OPERATOR = b',"Accumulables":[', b'"Metadata":"sql"}'
+_LINEAGE = _Cut(b',"RDD Info":[', b"", b',"Details":"')
+_BULK = {
+    TaskEnd: [_Cut(_COUNTS, b"}", b',"Task Metrics":{')],
+    JobStart: [_Cut(b',"Stage Infos":[', b"", b',"Stage IDs":[')],
+    StageCompleted: [_Cut(_COUNTS, _COUNTS, b"]"), _LINEAGE],
+    CountedStageCompleted: [_Cut(_OF_OPERATOR, _OF_OPERATOR, b"]", bytes.rfind), _LINEAGE],
+    QueryStart: [_Cut(_PLAN_TEXT, b"", b',"time":')],
+    QueryUpdate: [_Cut(_PLAN_TEXT, b"", b"}\n")],
+    QueryPlan: [_Cut(_PLAN_TEXT, b"", b',"sparkPlanInfo":{')],
+}
 
 
 def decoder(form: type) -> Callable[[bytes], Any]:
     """Cutting the bulk out of a line is several times faster than having it passed over."""
     whole: Callable[[bytes], Any] = Decoder(form).decode
-    if form not in _BULK:
+    if not (cuts := [cut[:] for cut in _BULK.get(form, ())]):  # plain tuples unpack faster
         return whole
-    first, joint, following = _BULK[form]
 
     def decode(line: bytes) -> Any:
         try:
-            start = line.index(first)
-            return whole(line[:start] + joint + line[line.rindex(following, start) :])
+            rest = line
+            for first, joint, following, find in cuts:
+                if (start := find(rest, first)) >= 0:
+                    rest = rest[:start] + joint + rest[rest.rindex(following, start) :]
+            return whole(rest)
         except UNREADABLE:  # not laid out as Spark does it
             return whole(line)
 

@@ -4,8 +4,8 @@ import math
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pytest_hwval.spark.events import TaskEnd
@@ -17,6 +17,7 @@ _LEAST_TASKS = 4
 _LEAST_LOST_MS = 1000
 _LONG_TASK_MS = 500
 _WARM_UP_MS = 10_000
+_MOST_TASKS_HELD = 5000
 _CHANCE = 0.005
 """Of naming any host of an application by luck."""
 _OUT_OF_MEMORY = re.compile(r"OutOfMemory|OOM|MemoryError|memory limit|code:? (is:? )?(52|137)\b")
@@ -83,27 +84,50 @@ class Host(NamedTuple):
     evidence: str
 
 
+_Timings = dict[str, list[tuple[int, int]]]
+"""By host, each task's time and how much of that it waited for shuffle data."""
+
+
+@dataclass(slots=True)
+class _Lot:
+    """Tasks of one attempt at a stage that are yet to be compared."""
+
+    tasks: int = 0
+    by_work: dict[tuple[Hashable, ...], _Timings] = field(default_factory=dict)
+
+
 class Comparison:
     def __init__(self) -> None:
         self._first_task: dict[str, tuple[int, int]] = {}
+        self._lots: dict[tuple[int, int], _Lot] = defaultdict(_Lot)
+        self._held = 0
         self._paces: dict[tuple[str, bool], _Pace] = defaultdict(_Pace)
         """By host, of all its tasks and of the long ones alone."""
 
-    def note(self, task: TaskEnd) -> None:
-        """Each task as it ends, to learn when its executor began."""
-        info = task.info
+    def add(self, task: TaskEnd) -> None:
+        info, metrics = task.info, task.metrics
         if info.executor_id not in self._first_task:
             self._first_task[info.executor_id] = info.launch_time, info.finish_time
+        lot = self._lots[task.stage_id, task.stage_attempt_id]
+        if task.end.reason == "Success":
+            time = info.finish_time - info.launch_time - metrics.executor_deserialize_time
+            timings = lot.by_work.setdefault(self._work(task), {})
+            timings.setdefault(info.host, []).append((time, metrics.fetched.fetch_wait_time))
+        lot.tasks += 1
+        self._held += 1
+        if self._held >= _MOST_TASKS_HELD:
+            self._compare_all()
 
-    def add(self, tasks: Sequence[TaskEnd]) -> None:
-        """Tasks of one attempt at a stage."""
-        groups: dict[tuple[Hashable, ...], dict[str, list[TaskEnd]]] = {}
-        for task in tasks:
-            if task.end.reason == "Success":
-                groups.setdefault(self._work(task), {}).setdefault(task.info.host, []).append(task)
-        for work, by_host in groups.items():
-            if len(by_host) > 1:
-                self._compare(by_host, tasks[0].stage_id, sized=any(work[2:]))
+    def end_attempt(self, stage: int, attempt: int) -> None:
+        if lot := self._lots.pop((stage, attempt), None):
+            self._held -= lot.tasks
+            for work, by_host in lot.by_work.items():
+                if len(by_host) > 1:
+                    self._compare(by_host, stage, sized=any(work[2:]))
+
+    def _compare_all(self) -> None:
+        for stage, attempt in list(self._lots):
+            self.end_attempt(stage, attempt)
 
     def _work(self, task: TaskEnd) -> tuple[Hashable, ...]:
         """Equal for like work. The bits of a cube give steps of 26%, and of a square 41%."""
@@ -112,28 +136,23 @@ class Comparison:
         began, first_finish = self._first_task[info.executor_id]
         warmth = (info.launch_time >= first_finish) + (info.launch_time >= began + _WARM_UP_MS)
         size = read.bytes_read + fetched.local_bytes_read + fetched.remote_bytes_read
+        records = read.records_read + fetched.total_records_read
         written = metrics.output.bytes_written + metrics.shuffled.shuffle_bytes_written
         return (
             warmth,
             info.locality,
-            (size**3).bit_length(),
-            ((read.records_read + fetched.total_records_read) ** 3).bit_length(),
-            (written**2).bit_length(),
+            (size * size * size).bit_length(),
+            (records * records * records).bit_length(),
+            (written * written).bit_length(),
             metrics.disk_bytes_spilled > 0,
         )
 
-    def _compare(self, by_host: dict[str, list[TaskEnd]], stage: int, sized: bool) -> None:
+    def _compare(self, by_host: _Timings, stage: int, sized: bool) -> None:
         # Of two hosts, the one that waits for shuffle data may well be the healthy one.
         less_waiting = len(by_host) == 2
         ranked = []
         for host, tasks in by_host.items():
-            times = [
-                task.info.finish_time
-                - task.info.launch_time
-                - task.metrics.executor_deserialize_time
-                - less_waiting * task.metrics.fetched.fetch_wait_time
-                for task in tasks
-            ]
+            times = [time - less_waiting * waited for time, waited in tasks]
             times.sort()
             half = len(times) // 2
             ranked.append(((times[half] + times[~half]) / 2, host, times))
@@ -158,12 +177,14 @@ class Comparison:
                     pace.slow_stage = stage
 
     def judge(self, attempts: Iterable[Attempt]) -> list[Host]:
+        self._compare_all()
         ran: Counter[str] = Counter()
         failures: dict[str, Tally] = defaultdict(Tally)
         examples: dict[str, str] = {}
         lost: set[str] = set()
         for attempt in attempts:
-            ran.update(attempt.hosts)
+            for host, tasks in attempt.hosts.items():
+                ran[host] += tasks
             if attempt.unsuccessful and (failed := _own_failures(attempt, lost)):
                 counts = Counter(task.info.host for task in failed)
                 # A task that was killed, or failed otherwise, does not show that the work is sound.

@@ -1,25 +1,26 @@
 """From a query's plan to its operators, and why some of them cannot run on a GPU."""
 
 import re
-import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from pytest_hwval.spark.events import Plan
+from pytest_hwval.spark.events import Plan, PlanMetric
 from pytest_hwval.spark.operators import FACTORS, FUNCTIONS, PANDAS, READS, SCORED_AS, WRITES
 
 _WRAPPERS = ("InputAdapter", "QueryStage", "AdaptiveSparkPlan", "WriteFiles", "ReusedSubquery")
 _WITH_FUNCTIONS = ("Project", "Filter", "Expand", "Generate", "Sort", "Window", "Aggregate", "Join")
-_CALL = re.compile(r"\b(?:partial_|merge_|finalmerge_)?+([a-z_]\w*+)\(")
+_CALL_BACKWARDS = re.compile(r"\((\w+)")  # a bracket is far quicker to look for than a word
+_FUNCTION = re.compile(r"(?:partial_|merge_|finalmerge_)?+([a-z_]\w*)")
 _ALIAS = re.compile(r" AS [^#]*+|, output=.*")
 _WRITE_FORMAT = re.compile(r", (?:true|false), (?:\[[^]]*\], )?(\w+)")
 _SCAN_FIELD = re.compile(r"\b(Format|Location|PushedFilters|ReadSchema): (.*?)(?=, \w+: | Run|$)")
 _TIME_ZONE = {"current_timestamp", "to_timestamp", "hour", "minute", "second"}
 
 
-class Operator(Struct, frozen=True, gc=False):
+class Operator(Struct, frozen=True, gc=False, cache_hash=True):
     name: str
     scored_as: str
     """Its key among the factors; empty if its factor is 1."""
@@ -29,10 +30,13 @@ class Operator(Struct, frozen=True, gc=False):
     """Those that are not supported."""
 
 
-class Unit(Struct, frozen=True, gc=False):
+_shared = lru_cache(maxsize=4096)(Operator)
+
+
+class Unit(Struct, gc=False):
     """One operator, or those that Spark compiles together. They share their stages."""
 
-    operators: list[Operator]
+    operators: tuple[Operator, ...]
     accumulators: list[int]
 
 
@@ -59,69 +63,97 @@ class Source(NamedTuple):
                     yield kind
 
 
+class _Kind(Struct, frozen=True, gc=False):
+    """What the name of a node tells."""
+
+    name: str
+    is_wrapper: bool
+    is_reusable: bool
+    is_group: bool
+    is_scan: bool
+    is_command: bool
+    has_functions: bool
+
+
+@lru_cache(maxsize=4096)
+def _kind(node_name: str) -> _Kind:
+    name = node_name.strip()
+    return _Kind(
+        name,
+        is_wrapper=name.endswith(_WRAPPERS),
+        is_reusable=name.endswith(("Exchange", "Subquery")) and not name.endswith(_WRAPPERS),
+        is_group=name.startswith("WholeStageCodegen"),
+        is_scan=name.startswith(("Scan", "BatchScan")),
+        is_command=name.endswith("Command"),
+        has_functions=name.endswith(_WITH_FUNCTIONS),
+    )
+
+
 class Outline:
-    """All that is kept of a plan."""
+    """All that is kept of a plan. Only a qualification needs its units."""
 
     __slots__ = ("has_dataset", "problems", "sources", "units", "unsupported_writes")
 
-    def __init__(self, plan: Plan | None = None) -> None:
+    def __init__(self, plan: Plan | None = None, *, with_units: bool = True) -> None:
         self.units: list[Unit] = []
         self.sources: list[Source] = []
         self.unsupported_writes: list[str] = []
         self.problems: list[str] = []
         self.has_dataset = False
         if plan:
-            self._walk(plan, None, set())
+            self._walk(plan, with_units)
 
-    def _walk(self, node: Plan, group: Unit | None, seen: set[object]) -> None:
-        name = node.node_name.strip()
-        if name == "ReusedExchange":
-            return
-        if name.endswith(_WRAPPERS):
-            for child in node.children:
-                self._walk(child, None, seen)
-            return
-        accumulators = [metric.accumulator_id for metric in node.metrics]
-        if name.endswith(("Exchange", "Subquery")) and accumulators:
-            if accumulators[0] in seen:  # adaptive plans repeat a reused one in full
-                return
-            seen.add(accumulators[0])
-        if name.startswith("WholeStageCodegen"):
-            group = Unit([], accumulators)
-            self.units.append(group)
-        else:
-            if name == "Subquery":
+    def _walk(self, plan: Plan, with_units: bool) -> None:
+        seen: set[PlanMetric] = set()
+        waiting: list[tuple[Plan, Unit | None]] = [(plan, None)]
+        while waiting:
+            node, group = waiting.pop()
+            kind = _kind(node.node_name)
+            if kind.is_reusable:  # adaptive plans repeat a reused one in full
+                if kind.name == "ReusedExchange" or not seen.isdisjoint(node.metrics[:1]):
+                    continue
+                seen.update(node.metrics[:1])
+            if kind.is_wrapper or kind.is_group or kind.name == "Subquery":
                 group = None
-            operators = [] if name == "ColumnarToRow" else [self._operator(name, node)]
-            if group:
-                group.operators.extend(operators)
-                group.accumulators.extend(accumulators)
-            elif operators:
-                self.units.append(Unit(operators, accumulators))
-        for child in node.children:
-            self._walk(child, group, seen)
+            if not kind.is_wrapper:
+                is_operator = not kind.is_group and kind.name != "ColumnarToRow"
+                operators = (self._operator(kind, node),) if is_operator else ()
+                if with_units:
+                    group = self._place(operators, node, kind, group)
+            for child in reversed(node.children):
+                waiting.append((child, group))
 
-    def _operator(self, name: str, node: Plan) -> Operator:
-        text = node.simple_string
+    def _place(
+        self, operators: tuple[Operator, ...], node: Plan, kind: _Kind, group: Unit | None
+    ) -> Unit | None:
+        """Returns the group of the node's children."""
+        accumulators = [metric.accumulator_id for metric in node.metrics]
+        if group:
+            group.operators += operators
+            group.accumulators += accumulators
+        elif operators or kind.is_group:
+            self.units.append(Unit(operators, accumulators))
+        return self.units[-1] if kind.is_group else group
+
+    def _operator(self, kind: _Kind, node: Plan) -> Operator:
+        name, text = kind.name, node.simple_string
         scored_as, obstacle = SCORED_AS.get(name, name), ""
         functions: tuple[str, ...] = ()
-        if name.startswith(("Scan", "BatchScan")):
+        if kind.is_scan:
             scored_as = "FileSourceScan" if name.startswith("Scan") else "BatchScan"
             obstacle = self._scan(name, node)
-        elif name.endswith("Command") and (written := _written_format(name, text)):
+        elif kind.is_command and (written := _written_format(name, text)):
             name, scored_as = f"{name} {written.lower()}", "DataWritingCommand"
             if written.lower() not in WRITES:
                 self.unsupported_writes.append(written.upper())
                 obstacle = f"writes {written}"
         elif scored_as not in FACTORS:
             obstacle = "no GPU version of this operator"
-        elif "(" in text and name.endswith(_WITH_FUNCTIONS):
-            calls = set(_CALL.findall(_ALIAS.sub(" ", text[len(name) :]).lower()))
-            if unknown := calls - FUNCTIONS:
-                functions = tuple("UDF" if call == "udf" else call for call in sorted(unknown))
-                obstacle = f"calls {', '.join(functions)}"
-            for call in calls & _TIME_ZONE:
-                self.problems.append(f"TIMEZONE {call}()")
+        elif kind.has_functions and "(" in text:
+            expressions = _ALIAS.sub(" ", text[len(name) :])
+            functions, problems = _judge_calls(*_CALL_BACKWARDS.findall(expressions[::-1]))
+            obstacle = f"calls {', '.join(functions)}" if functions else ""
+            self.problems += problems
         if obstacle:
             scored_as = ""
         if "UDF" in text:
@@ -131,7 +163,7 @@ class Outline:
         if "$Lambda" in text or "SerializeFromObject" in text or text.endswith(".apply"):
             self.has_dataset = True
             obstacle = obstacle or "runs Dataset or RDD code"
-        return Operator(sys.intern(name), sys.intern(scored_as), obstacle, functions)
+        return _shared(name, scored_as, obstacle, functions)
 
     def _scan(self, name: str, node: Plan) -> str:
         fields = dict(_SCAN_FIELD.findall(node.simple_string)) | (node.metadata or {})
@@ -146,6 +178,14 @@ class Outline:
         if (types := source.unsupported_types()) == ["*"]:
             return f"reads {source.format}"
         return f"reads {', '.join(types)} from {source.format}" if types else ""
+
+
+@lru_cache(maxsize=1024)
+def _judge_calls(*backwards: str) -> tuple[tuple[str, ...], list[str]]:
+    """The functions that are not supported, and the problems that any may bring."""
+    calls = {m[1] for word in backwards if (m := _FUNCTION.fullmatch(word[::-1].lower()))}
+    unknown = tuple("UDF" if call == "udf" else call for call in sorted(calls - FUNCTIONS))
+    return unknown, [f"TIMEZONE {call}()" for call in calls & _TIME_ZONE]
 
 
 def _written_format(name: str, text: str) -> str:

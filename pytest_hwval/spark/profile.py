@@ -3,11 +3,11 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from operator import itemgetter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import astuple
 from rich.console import Console
 
 from pytest_hwval.reports.files import replacing
@@ -17,14 +17,12 @@ from pytest_hwval.spark import batch, estimate
 from pytest_hwval.spark.application import Application
 from pytest_hwval.spark.batch import flag
 from pytest_hwval.spark.hosts import LIKE_PEERS, NOT_JUDGED, Host
-from pytest_hwval.spark.tasks import Totals, describe, totals
+from pytest_hwval.spark.tasks import Attempt, Totals, describe, totals
 
 Rows = Iterator[Sequence[object]]
 
-_DURATIONS = ["duration_sum", "duration_max", "duration_min"]
-_OTHERS = sorted(totals([]).keys() - {"numTasks", *_DURATIONS}, key=lambda n: n.split("_")[:-1])
-_before_mean, _after_mean = itemgetter(_OTHERS[0], *_DURATIONS), itemgetter(*_OTHERS[1:])
-_METRICS = ",".join([_OTHERS[0], *_DURATIONS, "duration_avg", *_OTHERS[1:]])
+_MEAN_AT = Totals.__struct_fields__.index("duration_min") + 1
+_METRICS = ",".join(Totals.__struct_fields__[1:]).replace("_min,", "_min,duration_avg,")
 _HOST = "host,finding,numTasks,tasksCompared,slowdown,failuresCounted,evidence"
 _COLUMNS = {
     "application": "appName,appId,sparkUser,startTime,endTime,duration,sparkVersion,pluginEnabled",
@@ -97,7 +95,7 @@ def analyse(app: Application) -> tuple[Profile, batch.Tables]:
     attempts = [(s, n, a) for s, own in sorted(app.stages.items()) for n, a in sorted(own.items())]
     sums = {query.id: totals(app.attempts(query.stages)) for query in queries}
     times = app.start, app.end, app.duration
-    tables: batch.Tables = {
+    tables: dict[str, Iterable[Iterable[object]]] = {
         "application": [(app.name, app.id, app.user, *times, app.version, flag(app.ran_on_gpus))],
         "executors": (
             (name, e.host, e.cores, e.memory, e.added, e.removed, e.reason) for name, e in executors
@@ -105,7 +103,6 @@ def analyse(app: Application) -> tuple[Profile, batch.Tables]:
         "properties": sorted(app.properties.items()),
         "data_sources": ((q.id, *source) for q in queries for source in q.outline.sources),
         "jobs": ((n, str(list(job.stages)), job.query, job.start, job.end) for n, job in jobs),
-        "job_stage_metrics": _jobs_and_stages(app),
         "sql_metrics": _sql_metrics(app, sums),
         "sql_durations": _sql_durations(app, sums),
         "skew": _skew(app),
@@ -134,7 +131,8 @@ def analyse(app: Application) -> tuple[Profile, batch.Tables]:
         ),
         "hosts": hosts,
     }
-    return Profile(hosts), {f"{n}.csv": ((1, *r) for r in rows) for n, rows in tables.items()}
+    indexed = {f"{name}.csv": ((1, *row) for row in rows) for name, rows in tables.items()}
+    return Profile(hosts), indexed | {"job_stage_metrics.csv": batch.Encoded(_jobs_and_stages(app))}
 
 
 def _reason(text: str) -> tuple[str, str]:
@@ -143,39 +141,49 @@ def _reason(text: str) -> tuple[str, str]:
 
 
 def _metrics(sums: Totals) -> tuple[float, ...]:
-    mean = estimate.rounded(sums["duration_sum"], sums["numTasks"], 1)
-    return (*_before_mean(sums), mean, *_after_mean(sums))
+    mean = estimate.rounded(sums.duration_sum, sums.numTasks, 1)
+    figures = astuple(sums)
+    return (*figures[1:_MEAN_AT], mean, *figures[_MEAN_AT:])
 
 
-def _jobs_and_stages(app: Application) -> Rows:
+def _jobs_and_stages(app: Application) -> Iterator[str]:
     """The longest first."""
-    spans: list[tuple[str, int | None, Sequence[int]]] = [
-        (f"job_{number}", job.end - job.start if job.start and job.end else None, job.stages)
-        for number, job in app.jobs.items()
-    ]
+    spans: list[tuple[int, str, object, Totals]] = []
+    for number, job in app.jobs.items():
+        duration = job.end - job.start if job.start and job.end else None
+        spans.append(_span(f"job_{number}", duration, app.attempts(job.stages)))
     for stage, attempts in app.stages.items():
-        infos = [attempt.info for attempt in attempts.values() if attempt.info]
         times = [
-            i.completion_time - i.submission_time
-            for i in infos
-            if i.completion_time and i.submission_time
+            info.completion_time - info.submission_time
+            for attempt in attempts.values()
+            if (info := attempt.info) and info.completion_time and info.submission_time
         ]
-        spans.append((f"stage_{stage}", sum(times) if times else None, [stage]))
-    for name, duration, stages in sorted(spans, key=lambda span: (-(span[1] or 0), span[0])):
-        if (sums := totals(app.attempts(stages)))["numTasks"]:
-            yield name, sums["numTasks"], duration, *_metrics(sums)
+        spans.append(_span(f"stage_{stage}", sum(times) if times else None, attempts.values()))
+    spans.sort()
+    form, encoded = re.sub("[^,]+", "%s", _METRICS), {}
+    for _, name, shown, sums in spans:
+        if sums.numTasks:
+            if id(sums) not in encoded:  # most jobs run one stage, and share its totals
+                encoded[id(sums)] = form % _metrics(sums)
+            yield f"1,{name},{sums.numTasks},{shown},{encoded[id(sums)]}"
+
+
+def _span(
+    name: str, duration: int | None, attempts: Iterable[Attempt]
+) -> tuple[int, str, object, Totals]:
+    return -(duration or 0), name, "" if duration is None else duration, totals(attempts)
 
 
 def _sql_metrics(app: Application, by_query: dict[int, Totals]) -> Rows:
     for query in sorted(app.queries.values(), key=lambda query: -(query.duration or 0)):
-        if (sums := by_query[query.id])["numTasks"]:
+        if (sums := by_query[query.id]).numTasks:
             cpu = (
-                sums["executorCPUTime_sum"],
-                sums["executorRunTime_sum"],
+                sums.executorCPUTime_sum,
+                sums.executorRunTime_sum,
                 estimate.cpu_percent(sums),
             )
             named = app.id, query.id, query.description
-            yield *named, sums["numTasks"], query.duration, *cpu, *_metrics(sums)
+            yield *named, sums.numTasks, query.duration, *cpu, *_metrics(sums)
 
 
 def _sql_durations(app: Application, by_query: dict[int, Totals]) -> Rows:
@@ -190,9 +198,9 @@ def _sql_durations(app: Application, by_query: dict[int, Totals]) -> Rows:
 def _skew(app: Application) -> Rows:
     for stage, attempts in sorted(app.stages.items()):
         for number, attempt in sorted(item for item in attempts.items() if item[1].heavy):
-            sums = totals([attempt])
-            duration = sums["duration_sum"] / sums["numTasks"]
-            fetched = sums["sr_totalBytesRead_sum"] / sums["numTasks"]
+            sums = attempt.totals
+            duration = sums.duration_sum / sums.numTasks
+            fetched = sums.sr_totalBytesRead_sum / sums.numTasks
             for task in sorted(task for task in attempt.heavy if task.fetched > 3 * fetched):
                 seconds = (round(ms / 1000, 2) for ms in (task.duration, duration))
                 sizes = (round(n / 2**20, 2) for n in (task.fetched, fetched, task.peak_memory))

@@ -56,7 +56,8 @@ def analyse(scores: Scores, app: Application) -> tuple[Qualification, Tables]:
     if app.ran_on_gpus:
         raise UnusableError("it already ran on GPUs; `hwval spark profile` reads it")
     failed = model.failed_queries(app)
-    costs = {q.id: list(model.stage_costs(app, q, scores)) for q in app.queries.values()}
+    pricing = model.Pricing(app, scores)
+    costs = {q.id: list(pricing.stage_costs(q)) for q in app.queries.values()}
     queries: list[Row] = []
     for query in app.queries.values():
         duration = query.duration or 0
@@ -103,7 +104,7 @@ def _summary(app: Application, stages: list[model.StageCost], failed: set[int]) 
     unsupported = min(time, sum(stage.unsupported for stage in stages))
     estimate = model.estimate(app.duration, sum(durations), stages, bool(failed), copying)
     of_sound_queries = {s for q in app.queries.values() if q.id not in failed for s in q.stages}
-    outside_sql = totals(app.attempts(app.stages))["duration_sum"] - time
+    outside_sql = sum(a.totals.duration_sum for a in app.attempts(app.stages)) - time
     return _estimated(app, estimate) | {
         "SQL Dataframe Task Duration": time,
         "App Duration": app.duration,

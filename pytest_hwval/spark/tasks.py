@@ -1,49 +1,91 @@
 """What is kept of a stage's tasks: totals under RAPIDS's names, and the few that stand out."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from operator import call
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 from pytest_hwval.spark.events import StageInfo, TaskEnd, TaskMetrics
 
-Totals = dict[str, int]
-
 _LEAST_SKEWED_BYTES = 100 * 2**20
-_NAMES = (
-    *("numTasks", "duration_sum", "duration_max", "duration_min"),
-    *("diskBytesSpilled_sum", "memoryBytesSpilled_sum", "peakExecutionMemory_max"),
-    *("executorCPUTime_sum", "executorRunTime_sum", "jvmGCTime_sum"),
-    *("executorDeserializeCPUTime_sum", "executorDeserializeTime_sum"),
-    *("resultSerializationTime_sum", "resultSize_max"),
-    *("input_bytesRead_sum", "input_recordsRead_sum"),
-    *("output_bytesWritten_sum", "output_recordsWritten_sum"),
-    *("sr_localBlocksFetched_sum", "sr_localBytesRead_sum"),
-    *("sr_remoteBlocksFetched_sum", "sr_remoteBytesRead_sum", "sr_remoteBytesReadToDisk_sum"),
-    *("sr_fetchWaitTime_sum", "sr_totalBytesRead_sum"),
-    *("sw_bytesWritten_sum", "sw_recordsWritten_sum", "sw_writeTime_sum"),
-)
+
+
+class Totals(Struct, gc=False):
+    """The names and their order are those of the profile's columns."""
+
+    numTasks: int = 0
+    diskBytesSpilled_sum: int = 0
+    duration_sum: int = 0
+    duration_max: int = 0
+    duration_min: int = 0
+    executorCPUTime_sum: int = 0
+    executorDeserializeCPUTime_sum: int = 0
+    executorDeserializeTime_sum: int = 0
+    executorRunTime_sum: int = 0
+    input_bytesRead_sum: int = 0
+    input_recordsRead_sum: int = 0
+    jvmGCTime_sum: int = 0
+    memoryBytesSpilled_sum: int = 0
+    output_bytesWritten_sum: int = 0
+    output_recordsWritten_sum: int = 0
+    peakExecutionMemory_max: int = 0
+    resultSerializationTime_sum: int = 0
+    resultSize_max: int = 0
+    sr_fetchWaitTime_sum: int = 0
+    sr_localBlocksFetched_sum: int = 0
+    sr_localBytesRead_sum: int = 0
+    sr_remoteBlocksFetched_sum: int = 0
+    sr_remoteBytesRead_sum: int = 0
+    sr_remoteBytesReadToDisk_sum: int = 0
+    sr_totalBytesRead_sum: int = 0
+    sw_bytesWritten_sum: int = 0
+    sw_recordsWritten_sum: int = 0
+    sw_writeTime_sum: int = 0
+
+    def add(self, duration: int, task: TaskMetrics) -> None:
+        """Spelt out, as it runs for every task. RAPIDS too rounds each one's nanoseconds down."""
+        got, put = task.fetched, task.shuffled
+        self.numTasks += 1
+        self.diskBytesSpilled_sum += task.disk_bytes_spilled
+        self.duration_sum += duration
+        if duration > self.duration_max:
+            self.duration_max = duration
+        if duration < self.duration_min or self.numTasks == 1:
+            self.duration_min = duration
+        self.executorCPUTime_sum += task.executor_cpu_time // 10**6
+        self.executorDeserializeCPUTime_sum += task.executor_deserialize_cpu_time // 10**6
+        self.executorDeserializeTime_sum += task.executor_deserialize_time
+        self.executorRunTime_sum += task.executor_run_time
+        self.input_bytesRead_sum += task.input.bytes_read
+        self.input_recordsRead_sum += task.input.records_read
+        self.jvmGCTime_sum += task.jvm_gc_time
+        self.memoryBytesSpilled_sum += task.memory_bytes_spilled
+        self.output_bytesWritten_sum += task.output.bytes_written
+        self.output_recordsWritten_sum += task.output.records_written
+        if task.peak_execution_memory > self.peakExecutionMemory_max:
+            self.peakExecutionMemory_max = task.peak_execution_memory
+        self.resultSerializationTime_sum += task.result_serialization_time
+        if task.result_size > self.resultSize_max:
+            self.resultSize_max = task.result_size
+        self.sr_fetchWaitTime_sum += got.fetch_wait_time
+        self.sr_localBlocksFetched_sum += got.local_blocks_fetched
+        self.sr_localBytesRead_sum += got.local_bytes_read
+        self.sr_remoteBlocksFetched_sum += got.remote_blocks_fetched
+        self.sr_remoteBytesRead_sum += got.remote_bytes_read
+        self.sr_remoteBytesReadToDisk_sum += got.remote_bytes_read_to_disk
+        self.sr_totalBytesRead_sum += got.local_bytes_read + got.remote_bytes_read
+        self.sw_bytesWritten_sum += put.shuffle_bytes_written
+        self.sw_recordsWritten_sum += put.shuffle_records_written
+        self.sw_writeTime_sum += put.shuffle_write_time // 10**6
+
+
 _COMBINE: list[Callable[[Iterable[int]], int]] = [
-    max if name.endswith("_max") else min if name.endswith("_min") else sum for name in _NAMES
+    max if name.endswith("_max") else min if name.endswith("_min") else sum
+    for name in Totals.__struct_fields__
 ]
-
-
-def _figures(duration: int, m: TaskMetrics) -> tuple[int, ...]:
-    """Of one task, line for line as in `_NAMES`. RAPIDS too rounds each one's nanoseconds down."""
-    got, put = m.fetched, m.shuffled
-    return (
-        1, duration, duration, duration,
-        m.disk_bytes_spilled, m.memory_bytes_spilled, m.peak_execution_memory,
-        m.executor_cpu_time // 10**6, m.executor_run_time, m.jvm_gc_time,
-        m.executor_deserialize_cpu_time // 10**6, m.executor_deserialize_time,
-        m.result_serialization_time, m.result_size,
-        m.input.bytes_read, m.input.records_read,
-        m.output.bytes_written, m.output.records_written,
-        got.local_blocks_fetched, got.local_bytes_read,
-        got.remote_blocks_fetched, got.remote_bytes_read, got.remote_bytes_read_to_disk,
-        got.fetch_wait_time, got.local_bytes_read + got.remote_bytes_read,
-        put.shuffle_bytes_written, put.shuffle_records_written, put.shuffle_write_time // 10**6,
-    )  # fmt: skip
 
 
 class HeavyTask(NamedTuple):
@@ -68,34 +110,25 @@ class Attempt:
     """How many tasks each ran."""
     unsuccessful: list[TaskEnd] = field(default_factory=list)
     heavy: list[HeavyTask] = field(default_factory=list)
-    figures: tuple[int, ...] = ()
-    """Read them with `totals`."""
+    totals: Totals = field(default_factory=Totals)
 
-    def add(self, tasks: Sequence[TaskEnd]) -> None:
-        rows = [self.figures]
-        for task in tasks:
-            info, metrics = task.info, task.metrics
-            duration = max(0, info.finish_time - info.launch_time)
-            rows.append(_figures(duration, metrics))
-            self.hosts[info.host] = self.hosts.get(info.host, 0) + 1
-            fetched = metrics.fetched.local_bytes_read + metrics.fetched.remote_bytes_read
-            if fetched > _LEAST_SKEWED_BYTES:
-                sizes = duration, fetched, metrics.peak_execution_memory
-                heavy = HeavyTask(info.task_id, info.attempt, *sizes, task.end.reason, info.host)
-                self.heavy.append(heavy)
-        self.figures = _combined(rows)
+    def add(self, task: TaskEnd) -> None:
+        info, metrics = task.info, task.metrics
+        duration = info.finish_time - info.launch_time if info.finish_time > info.launch_time else 0
+        self.totals.add(duration, metrics)
+        self.hosts[info.host] = self.hosts.get(info.host, 0) + 1
+        fetched = metrics.fetched.local_bytes_read + metrics.fetched.remote_bytes_read
+        if fetched > _LEAST_SKEWED_BYTES:
+            sizes = duration, fetched, metrics.peak_execution_memory
+            heavy = HeavyTask(info.task_id, info.attempt, *sizes, task.end.reason, info.host)
+            self.heavy.append(heavy)
 
 
 def totals(attempts: Iterable[Attempt]) -> Totals:
-    figures = _combined([attempt.figures for attempt in attempts]) or [0] * len(_NAMES)
-    return dict(zip(_NAMES, figures, strict=True))
-
-
-def _combined(rows: list[tuple[int, ...]]) -> tuple[int, ...]:
-    rows = [row for row in rows if row]
-    if len(rows) < 2:
-        return rows[0] if rows else ()
-    return tuple(map(call, _COMBINE, zip(*rows, strict=True)))
+    parts = [attempt.totals for attempt in attempts if attempt.totals.numTasks]
+    if len(parts) == 1:
+        return parts[0]
+    return Totals(*map(call, _COMBINE, zip(*map(astuple, parts), strict=True)))
 
 
 def describe(task: TaskEnd) -> str:

@@ -34,7 +34,7 @@ def test_what_spark_wrote_is_read_whatever_its_name(codec, tmp_path):
     (query,) = app.queries.values()
     assert (app.name, app.version, app.notes) == ("join", "4.3.0", [])
     assert 0 < query.duration < app.duration
-    assert totals(app.attempts(query.stages))["input_recordsRead_sum"] == 200_000
+    assert totals(app.attempts(query.stages)).input_recordsRead_sum == 200_000
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_a_log_cut_short_keeps_what_came_before(codec, tmp_path):
     data = packed(codec)
     (tmp_path / "log").write_bytes(data[: len(data) * 9 // 10])
     app = read(tmp_path / "log")
-    assert totals(app.attempts(app.stages))["input_recordsRead_sum"] == 200_000
+    assert totals(app.attempts(app.stages)).input_recordsRead_sum == 200_000
     assert app.notes
 
 
@@ -103,7 +103,7 @@ def test_lines_do_not_depend_on_where_chunks_end(tmp_path_factory, lines, size):
 def test_an_unreadable_line_is_counted_and_passed_over(tmp_path):
     events = [task(0), {"Event": "SparkListenerTaskEnd"}, {"Event": "com.vendor.Other"}, task(1)]
     app = read(write_log(tmp_path / "log", events))
-    assert totals(app.attempts(app.stages))["numTasks"] == 2
+    assert totals(app.attempts(app.stages)).numTasks == 2
     assert app.notes == ["log: unreadable lines: 1, from line 3"]
 
 

@@ -5,7 +5,6 @@ import pytest
 
 from pytest_hwval.fleet import nodes
 from pytest_hwval.results.outcome import InputError
-from pytest_hwval.spark import application
 from tests.spark.support import LOGS, read, rows, run_profile, task, unpacked, write_log
 
 HOSTS = ["a", "b", "c", "d"]
@@ -122,7 +121,7 @@ def test_nor_is_one_with_a_few_failures_that_its_peers_lack(findings):
 def test_holding_few_tasks_at_a_time_changes_nothing(tmp_path, monkeypatch):
     log = write_log(tmp_path / "log", stage(on("c", time=3000)))
     run_profile(tmp_path / "whole", log)
-    monkeypatch.setattr(application, "_MOST_TASKS_HELD", 32)
+    monkeypatch.setattr("pytest_hwval.spark.hosts._MOST_TASKS_HELD", 32)
     run_profile(tmp_path / "parts", log)
     for out in ("whole", "parts"):
         assert (tmp_path / out / "nodes.txt").read_text().endswith("\nc\n")
