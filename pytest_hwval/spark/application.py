@@ -180,8 +180,8 @@ class _Reader:
     def finish(self) -> None:
         app = self._app
         if not self._started:
-            why = "it holds no application's start" if self._has_events else "it is empty"
-            raise UnusableError("; ".join(app.notes) if app.notes and not self._has_events else why)
+            why = ["it holds no application's start"] * self._has_events + app.notes
+            raise UnusableError("; ".join(why) or "it is empty")
         for query in list(self._plans):
             self._outline(query)
         app.queries = dict(sorted(app.queries.items()))

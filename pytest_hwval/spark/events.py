@@ -256,7 +256,7 @@ class _Cut(NamedTuple):
 _PLAN_TEXT = b',"physicalPlanDescription":"'
 _COUNTS, _OF_OPERATOR = b',"Accumulables":[', b'"Metadata":"sql"}'
 _LINEAGE = _Cut(b',"RDD Info":[', b"", b',"Details":"')
-_BULK = {
+_BULK: dict[type, list[_Cut]] = {
     TaskEnd: [_Cut(_COUNTS, b"}", b',"Task Metrics":{')],
     JobStart: [_Cut(b',"Stage Infos":[', b"", b',"Stage IDs":[')],
     StageCompleted: [_Cut(_COUNTS, _COUNTS, b"]"), _LINEAGE],

@@ -6,6 +6,7 @@ The facts are those of NVIDIA's spark-rapids-tools 23.08.2: the factors of its o
 
 import csv
 import math
+import re
 from pathlib import Path
 
 from pytest_hwval.results.outcome import InputError
@@ -94,19 +95,31 @@ def read_scores(path: Path) -> Scores:
         text = path.read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', 'not UTF-8 text')}") from None
-    known = {f"{name}Exec".lower(): name for name in FACTORS}  # the rest are functions
+    known = {f"{name}{end}".lower(): name for name in FACTORS for end in ("Exec", "")}
+    known["exchange"] = SCORED_AS["Exchange"]
+    del known["coalesce"]  # a function, as are the names that are not known
     given: Scores = {}
     rows = csv.reader(text.splitlines(), delimiter=max(",;\t", key=text.count))
     try:
         for row in rows:
             cells = [cell.strip() for cell in row if cell.strip()]
-            if name := cells and known.get(cells[0].lower()):
-                score = float(cells[1].replace(",", ".")) if len(cells) == 2 else math.nan
+            if not cells or cells[0].startswith("#"):
+                continue
+            if name := known.get(cells[0].lower()):
+                score = _score(cells[1:])
                 if not 0.01 <= score <= 10_000 or given.setdefault(name, score) != score:
                     raise ValueError
+            elif re.search(r"\wExec\W", cells[0]):  # with another separator, or markup
+                raise ValueError
     except (ValueError, csv.Error):
         wanted = "expected an operator and its one score, from 0.01 to 10000"
         raise InputError(f"{path}, line {rows.line_num}: {wanted}") from None
     if not given:
         raise InputError(f"{path}: it scores no operator; expected lines such as FilterExec,4.5")
     return given
+
+
+def _score(cells: list[str]) -> float:
+    """A remark may follow it, but no number: that may be the rest of ``4,5``."""
+    is_alone = cells and not any(cell[0].isdigit() for cell in cells[1:])
+    return float(cells[0].replace(",", ".")) if is_alone else math.nan

@@ -61,6 +61,8 @@ def lines(path: Path, advance: Callable[[int], None]) -> Iterator[list[bytes]]:
 def _chunks(file: BinaryIO) -> Iterator[bytes]:
     start = file.read(8)
     file.seek(0)
+    if start.startswith(b"PK\3\4"):  # as the history server's download is
+        raise UnusableError("it is a zip archive; unpack it first")
     unpack = next((c for magic, c in _CODECS.items() if start.startswith(magic)), _plain)
     try:
         yield from unpack(file)

@@ -3,12 +3,13 @@ import json
 import os
 import shutil
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_hwval.results.outcome import InputError
-from pytest_hwval.spark import sources, streams
+from pytest_hwval.spark import events, sources, streams
 from pytest_hwval.spark.streams import UnusableError
 from pytest_hwval.spark.tasks import totals
 from tests.spark.support import LOGS, read, task, unpacked, write_log
@@ -52,6 +53,16 @@ def test_what_spark_wrote_is_read_whatever_its_name(codec, tmp_path):
 def test_a_log_saved_another_way_gives_the_same(saved, tmp_path):
     (tmp_path / "log").write_bytes(saved(PLAIN))
     assert essence(read(tmp_path / "log")) == essence(read(LOGS / "join.zstd"))
+
+
+@pytest.mark.parametrize("form", [events.StageCompleted, events.CountedStageCompleted])
+def test_cutting_the_bulk_out_of_a_stage_loses_no_count_of_an_operator(form):
+    line = next(line for line in PLAIN.splitlines() if b"StageCompleted" in line)
+    last = b',{"ID":7,"Name":"rows [all]","Metadata":"sql"}],"Resource Profile Id"'
+    line = line.replace(b'],"Resource Profile Id"', last)
+    assert events.decoder(form)(line) == msgspec.json.decode(line, type=form)
+    with pytest.raises(events.UNREADABLE):
+        events.decoder(form)(line[: line.rindex(b"all]") + 4])
 
 
 def test_a_log_in_progress_has_an_estimated_duration():
@@ -101,8 +112,8 @@ def test_lines_do_not_depend_on_where_chunks_end(tmp_path_factory, lines, size):
 
 
 def test_an_unreadable_line_is_counted_and_passed_over(tmp_path):
-    events = [task(0), {"Event": "SparkListenerTaskEnd"}, {"Event": "com.vendor.Other"}, task(1)]
-    app = read(write_log(tmp_path / "log", events))
+    lines = [task(0), {"Event": "SparkListenerTaskEnd"}, {"Event": "com.vendor.Other"}, task(1)]
+    app = read(write_log(tmp_path / "log", lines))
     assert totals(app.attempts(app.stages)).numTasks == 2
     assert app.notes == ["log: unreadable lines: 1, from line 3"]
 
@@ -115,10 +126,11 @@ def test_an_unreadable_line_is_counted_and_passed_over(tmp_path):
         (b'{"level": "info"}\n', "not a Spark event log"),
         (gzip.compress(b"\0" * 1000, mtime=0), "not a Spark event log"),
         (b'{"Event":"SparkListenerLogStart"}\n', "no application's start"),
+        (b"PK\3\4", "a zip archive; unpack it"),
         (PLAIN + unpacked(LOGS / "failed.zstd"), "more than one application"),
         (b"{" + b" " * 2**21, "a line of more than 1 MiB"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_is_no_event_log_is_refused(content, why, tmp_path, monkeypatch):
     monkeypatch.setattr(streams, "LONGEST_LINE", 2**20)

@@ -236,6 +236,7 @@ def test_a_plan_too_deep_costs_only_its_own_log(tmp_path):
     "text",
     [
         "CPUOperator,Score\nProjectExec,8.5\nAbs,4\n",
+        "# ProjectExec,2\nProject,8.5,as we measured it\nCoalesce,4\n",
         '\ufeffCPUOperator;Score\r\n\r\n"projectexec"; 8,5;\r\n',
     ],
 )
@@ -247,7 +248,15 @@ def test_a_score_file_replaces_the_factors_that_it_names(text, tmp_path):
 
 @pytest.mark.parametrize(
     "line",
-    ["SortExec,fast", "SortExec,0", "SortExec,nan", "SortExec,4,5", "SortExec", "FilterExec,3"],
+    [
+        "SortExec,fast",
+        "SortExec,0",
+        "SortExec,nan",
+        "SortExec,4,5",
+        "SortExec",
+        "FilterExec,3",
+        "SortExec 4",
+    ],
 )
 def test_a_wrong_score_is_named(line, tmp_path):
     (tmp_path / "scores.csv").write_text(f"CPUOperator,Score\nFilterExec,2\n{line}\n")
