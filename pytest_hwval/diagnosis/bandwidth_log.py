@@ -5,11 +5,12 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from pytest_hwval.external import nccl_tests, perftest
-from pytest_hwval.results.outcome import Finding
+from pytest_hwval.results.outcome import Cause, Finding
 
 _PERFTEST_MARKERS = ("#bytes", " BW Test", " Latency Test", "Waiting for client to connect")
 _MARKERS = (*nccl_tests.MARKERS, *_PERFTEST_MARKERS)
 _NCCL_LINE = re.compile("|".join(map(re.escape, nccl_tests.MARKERS)))
+_NCCL_HEADER = re.compile(r" algbw +busbw +(?:#wrong|error) ")
 _PERFTEST_LINE = re.compile("|".join(map(re.escape, _PERFTEST_MARKERS)))
 
 
@@ -32,6 +33,7 @@ class BandwidthLog:
         self._reader: nccl_tests.Reader | perftest.Reader | None = None
         self._is_start = True
         self._has_perftest = self._has_its_errors = False
+        self._nccl_headers = 0
 
     def feed(self, text: str, sieve: Container[str]) -> None:
         """Takes whole lines. Large logs of other kinds are not split into them."""
@@ -46,6 +48,7 @@ class BandwidthLog:
     def _route(self, line: str) -> None:
         if _NCCL_LINE.search(line):
             self._reader = self._nccl
+            self._nccl_headers += _NCCL_HEADER.search(line) is not None
         elif _PERFTEST_LINE.search(line) and perftest.recognises(line):
             self._reader, self._has_perftest = self._perftest, True
         if self._reader:
@@ -57,6 +60,10 @@ class BandwidthLog:
     def benchmarks(self, *, is_known: bool) -> list[Benchmark]:
         """If the log `is_known` as another kind, words like perftest's errors are not its."""
         found = [_of_table(table) for table in self._nccl.tables()]
+        if len(found) < min(self._nccl_headers, nccl_tests.MOST_TABLES):
+            step = "Save the output as it was printed, with nothing before its lines."
+            unread = Finding(Cause.NO_RESULT, "a table of nccl-tests is unreadable", None, step)
+            found.append(Benchmark("nccl-tests", "an unreadable table", unread, None, None, None))
         if self._has_perftest or (self._has_its_errors and not (is_known or found)):
             output = self._perftest.output()
             best = output.best

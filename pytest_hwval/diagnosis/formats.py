@@ -21,10 +21,24 @@ _KERNEL_LINE = re.compile(
     rf"^[ \t]{{0,16}}(?:{_DMESG}|{_KMSG}|{_JOURNAL}|{_JOURNAL_JSON}|Linux\ version\ \d)",
     re.VERBOSE | re.MULTILINE,
 )
+_NARROWEST = 79
+_CROPPED = re.compile(r"(?:^|>)[^<>]*[>…]$")  # not a bracket that closes
 
 
 def has_kernel_line(text: str) -> bool:
     return _KERNEL_LINE.search(text) is not None
+
+
+def is_cropped(text: str) -> bool:
+    """Copied from a pager, which ends the lines that are wider than the screen with a mark."""
+    lines = [line.rstrip() for line in text.splitlines() if _KERNEL_LINE.match(line)]
+    width = max(map(len, lines), default=0)
+    return width >= _NARROWEST and all(_CROPPED.search(x) for x in lines if len(x) == width)
+
+
+def unwrapped(text: str, joint: str) -> str:
+    """With each line that has no stamp joined to the one before it."""
+    return "".join(("\n" if _KERNEL_LINE.match(x) else joint) + x for x in text.splitlines())
 
 
 def time_of(line: str) -> str:

@@ -1,22 +1,21 @@
 """Follow the saved output of GoogleTest programs."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 from pytest_hwval.external import gtest
 
 MOST_FAILURES_NAMED = 20
 _MOST_LAST_WORDS = 4000
-_LINE = re.compile(
-    "|".join(
-        [
-            gtest.CASE_LINE.pattern + r"(?P<timed>[^\n]{0,2000}? \(\d+ ms\))?",
-            gtest.START_LINE.pattern + "(?P<start>)",
-            gtest.SUMMARY_LINE.pattern,
-            gtest.OUTSIDE_FAILURE_LINE.pattern.replace("?P<name>", "?P<suite>"),
-        ]
-    )
+_LINES = (
+    gtest.CASE_LINE.pattern + r"(?P<timed>[^\n]{0,2000}?\x20\(\d+ ms\))?",
+    gtest.START_LINE.pattern + "(?P<start>)",
+    gtest.SUMMARY_LINE.pattern,
+    r"\[ (?P<ending>PASSED|SKIPPED|FAILED) \] (?P<total>\d{1,9}) test",
+    gtest.OUTSIDE_FAILURE_LINE.pattern.replace("?P<name>", "?P<suite>"),
 )
+_LINE = re.compile(re.sub(" +", " ++", "|".join(_LINES)))  # a web page shows many spaces as one
 
 
 @dataclass
@@ -25,6 +24,8 @@ class GtestLog:
     skipped: int = 0
     failed: int = 0
     failures: list[str] = field(default_factory=list)
+    untold: int = 0
+    """Cases that ran, by a summary, but of which the log does not say how they ended."""
     last_started: str = ""
     aborted: bool = False
     """Some program in the log did not reach its summary."""
@@ -35,9 +36,12 @@ class GtestLog:
 
     def __post_init__(self) -> None:
         self.is_recognised = False
-        self._running = self._in_case = False
+        self._running = self._in_case = self._has_failed = False
         self._since = ""
-        self._counted = 0
+        self._ended: Counter[str] = Counter()
+        """The running program's cases that had a line, by how they ended."""
+        self._summed: Counter[str] = Counter()
+        """The same of the last one that reached its summary."""
 
     def feed(self, text: str) -> None:
         """Takes whole lines."""
@@ -46,15 +50,20 @@ class GtestLog:
             began, name = line.group("began", "name")
             if began or line["start"] is not None:
                 if self._in_case or (self._running and not began):  # the next program began
-                    self._abort((self._since if not end else "") + text[end : line.start()])
+                    self._abort(self._between(text, end, line))
                 self._running, self._in_case = True, bool(began)
                 self.last_started = name or self.last_started
             elif name:
                 self._end_case(line)
             elif line["count"]:
-                # With --gtest_brief, passes have no line.
-                self.passed += max(0, int(line["count"]) - self._counted)
-                self._running, self._in_case, self._counted = False, False, 0
+                # With --gtest_brief, nothing else shows that the global tear-down failed.
+                said = gtest.read_reports(self._between(text, end, line))
+                self._has_failed |= bool(said.assertions)
+                self.untold += max(0, int(line["count"]) - self._ended.total())
+                self._summed, self._ended = self._ended, Counter()
+                self._running = self._in_case = False
+            elif line["ending"]:
+                self._add_total(line["ending"], int(line["total"]))
             else:
                 self._fail(line["suite"])
             end = line.end()
@@ -62,10 +71,17 @@ class GtestLog:
         self._since = (text[end:] if end else self._since + text)[-_MOST_LAST_WORDS:]
 
     def finish(self) -> None:
+        if self._has_failed and not self.failed:
+            self._fail("a global set-up, a tear-down or an unnamed case")
         if self._running:
             self._abort(self._since)
         elif not self.aborted:
             self.last_words = self._since
+
+    def _between(self, text: str, last_end: int, line: re.Match[str]) -> str:
+        return (("" if last_end else self._since) + text[last_end : line.start()])[
+            -_MOST_LAST_WORDS:
+        ]
 
     def _end_case(self, line: re.Match[str]) -> None:
         name = line["name"]
@@ -75,13 +91,26 @@ class GtestLog:
                 self._fail(name)
             return
         self._running, self._in_case = True, False
-        self._counted += 1
         if line["failed"]:
             self._fail(name)
+            self._ended["FAILED"] += 1
         elif line["passed"]:
             self.passed += 1
+            self._ended["PASSED"] += 1
         else:
             self.skipped += 1
+            self._ended["SKIPPED"] += 1
+
+    def _add_total(self, ending: str, total: int) -> None:
+        """With --gtest_brief, or in the tail of a log, cases have no line of their own."""
+        more = min(self.untold, max(0, total - self._summed[ending]))
+        self.untold -= more
+        if ending == "PASSED":
+            self.passed += more
+        elif ending == "SKIPPED":
+            self.skipped += more
+        else:
+            self._has_failed = True
 
     def _fail(self, name: str) -> None:
         self.failed += 1
@@ -90,4 +119,4 @@ class GtestLog:
 
     def _abort(self, last_words: str) -> None:
         self.aborted, self.aborted_in = True, self.last_started if self._in_case else ""
-        self.last_words, self._counted = last_words[-_MOST_LAST_WORDS:], 0
+        self.last_words, self._ended = last_words[-_MOST_LAST_WORDS:], Counter()

@@ -16,6 +16,7 @@ _SHELL_WORDS = {
     "segfault": re.compile(r"Segmentation fault|SegFault|exit status 139\b"),
 }
 _CRASH_AT_EXIT = re.compile(r"Segmentation fault|\(core dumped\)|terminate called")
+_WHOLE_LOG = "Give the whole log."
 _NO_COMMON_CLOCK = " (the last such end in the kernel log; the logs share no clock)"
 
 
@@ -51,7 +52,7 @@ def hold(logs: Sequence[SavedLog]) -> Inquest:
     if troubles and not any(log.tests and log.tests.aborted for log in logs):
         conclusions.append(_of_troubles(troubles))
     conclusions += [
-        Conclusion(Cause.NO_RESULT, f"{log.path}: {log.problem}", "Give the whole log.")
+        Conclusion(Cause.NO_RESULT, f"{log.path}: {log.problem}", _WHOLE_LOG)
         for log in logs
         if log.problem
     ]
@@ -84,6 +85,9 @@ def _of_tests(tests: GtestLog, seen: Sequence[Event], has_kernel_log: bool) -> l
     elif words := _CRASH_AT_EXIT.search(tests.last_words):
         message = f"the program crashed after its summary: {words[0]}"
         conclusions.append(Conclusion(Cause.CRASH, message, "Read the end of the log."))
+    elif tests.untold and not tests.failed:
+        message = f"the log does not say how {tests.untold} of the cases ended"
+        conclusions.append(Conclusion(Cause.NO_RESULT, message, _WHOLE_LOG))
     elif not (tests.passed or tests.failed):
         cause = Cause.NOTHING_VERIFIED
         conclusions.append(Conclusion(cause, "no case ran, or all were skipped", cause.next_step))

@@ -54,7 +54,8 @@ def read(path: Path) -> SavedLog:
         with path.open("rb") as file:
             for block in _blocks(file, log):
                 sample = block if is_empty else block[:_SAMPLE]
-                log.is_kernel_log = log.is_kernel_log or formats.has_kernel_line(sample)
+                if not log.is_kernel_log and formats.has_kernel_line(sample):
+                    log.is_kernel_log, log.problem = True, _spoilt_by_copying(sample)
                 is_empty = is_empty and block.isspace()
                 sieve = _Sieve(block)
                 tests.feed(block)
@@ -70,6 +71,20 @@ def read(path: Path) -> SavedLog:
         unknown = "it is no kernel log, nor output of GoogleTest, perftest or nccl-tests, in UTF-8"
         log.problem = "it is empty" if is_empty else unknown
     return log
+
+
+def _spoilt_by_copying(kernel_log: str) -> str:
+    """Screens and mail programs break long lines, which the rules then do not know."""
+    if formats.is_cropped(kernel_log):
+        return "its long lines were cut off at the edge of a screen"
+    known = _troubles(kernel_log)
+    if any(_troubles(formats.unwrapped(kernel_log, joint)) - known for joint in ("", " ")):
+        return "its long lines were wrapped, and one of those tells of a fault"
+    return ""
+
+
+def _troubles(text: str) -> set[str]:
+    return {rule.name for rule, _ in events.matches(text, text) if not rule.is_harmless}
 
 
 def _blocks(file: io.BufferedReader, log: SavedLog) -> Iterator[str]:

@@ -1,5 +1,7 @@
 import gzip
 import json
+import re
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,8 @@ FAIL = f"{OPEN}{WRONG}[  FAILED  ] Big/Fft.Large/len_64, where GetParam() = 64 (
 SKIP = f"{OPEN}[  SKIPPED ] Big/Fft.Large/len_64 (0 ms)\n"
 SUMMARY = "[==========] {} tests from 1 test suite ran. (12 ms total)\n"
 FAILED_AGAIN = "[  FAILED  ] 1 test, listed below:\n[  FAILED  ] Big/Fft.Large/len_64\n"
+PASSED = "[  PASSED  ] {} tests.\n"
+FAILED_OUTSIDE = "[  FAILED  ] 0 tests, listed below:\n"
 ABORTED = START + PASS + OPEN
 STARVED = [kernel.refusal(7, "fft-test"), kernel.segfault(7, "fft-test")]
 
@@ -52,11 +56,16 @@ def causes(report):
     ("logs", "code", "expected"),
     [
         ([START + PASS + SKIP + SUMMARY.format(2), dmesg()], 0, []),
-        ([SUMMARY.format(2)], 0, []),
+        ([SUMMARY.format(2) + PASSED.format(2)], 0, []),
+        ([SUMMARY.format(2)], 3, ["no-result"]),
+        ([SUMMARY.format(2) + PASSED.format(1)], 3, ["no-result"]),
+        ([SUMMARY.format(2) + PASSED.format(0) + "[  SKIPPED ] 2 tests."], 3, ["nothing-verified"]),
+        ([PASS + SUMMARY.format(1) + PASSED.format(1) + FAILED_OUTSIDE], 1, ["assertion"]),
         ([dmesg(kernel.aer("Corrected"), kernel.xid(92))], 0, []),
         ([START + PASS + FAIL + SUMMARY.format(2) + FAILED_AGAIN], 1, ["assertion"]),
         ([SUMMARY.format(2) + FAILED_AGAIN], 1, ["assertion"]),
         ([PASS + SUMMARY.format(1) + "[  FAILED  ] Fft: SetUpTestSuite or"], 1, ["assertion"]),
+        ([WRONG + SUMMARY.format(1) + PASSED.format(1)], 1, ["assertion"]),
         ([ABORTED + WRONG], 1, ["assertion", "crash"]),
         ([ABORTED, dmesg(kernel.xid(79))], 1, ["hardware-error", "crash"]),
         ([PASS + SUMMARY.format(1), dmesg(kernel.MEMORY_ERROR)], 1, ["hardware-error"]),
@@ -90,6 +99,7 @@ def test_exit_code_and_causes(diagnose, logs, code, expected):
         lambda text: "\ufeff" + text.replace("\n", "\r\n\r\n"),
         lambda text: text.rstrip(),
         lambda text: text.replace(" ", "\xa0"),
+        lambda text: re.sub(" +", " ", text),
         lambda text: text.replace("] ", "] \x1b[m"),
         lambda text: "".join(f"498s {line}" for line in text.splitlines(keepends=True)),
         lambda text: "".join(f"2: {line}" for line in text.splitlines(keepends=True)),
@@ -103,6 +113,32 @@ def test_the_way_a_log_was_saved_changes_nothing(diagnose, save):
     assert plain["findings"][0]["message"].endswith("and 1 more")
     assert other["findings"] == plain["findings"]
     assert other["files"][0]["tests"] == plain["files"][0]["tests"]
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda line: textwrap.fill(line, 80),
+        lambda line: f"{line[:80]}\n{line[80:]}",
+        lambda line: line[:79] + ">" * (len(line) > 79),
+    ],
+    ids=["wrapped", "folded", "cropped"],
+)
+def test_a_fault_that_was_broken_by_copying_is_no_pass(diagnose, copy):
+    fault = kernel.amdgpu("socket: 0, die: 1, 3 new uncorrectable hardware errors detected in umc")
+    assert diagnose(dmesg(fault))[0] == 1
+    code, report = diagnose("\n".join(map(copy, dmesg(fault).splitlines())))
+    assert (code, causes(report)) == (3, ["no-result"])
+
+
+def test_long_lines_of_a_healthy_log_are_no_trouble(diagnose):
+    credit = "pps_core: " + "Software, version and copyright " * 3 + "<author@example.org>"
+    assert diagnose(dmesg(credit))[0] == diagnose(dmesg(textwrap.fill(credit)))[0] == 0
+
+
+@given(st.text("ab1 é:\n", max_size=30), st.integers(0, 30), st.integers(1, 9))
+def test_the_sieve_loses_no_marker(text, start, length):
+    assert text[start : start + length].partition("\n")[0] in saved._Sieve(text)
 
 
 def test_a_storm_of_different_lines_hides_neither_an_early_fault_nor_the_last_end(diagnose):
@@ -178,9 +214,10 @@ PERFTEST = Path(__file__).parents[1] / "external/perftest"
         (nccl_output.table(nccl_output.row(wrong="N/A")), 3, ["nothing-verified"]),
         (nccl_output.FAILURE, 3, ["error"]),
         ("starting\n" * saved.BLOCK + nccl_output.banner(), 3, ["no-result"]),
+        (dmesg() + textwrap.indent(nccl_output.table(), "> "), 3, ["no-result"]),
         (START + "hipMalloc error\nTest timeout computed\n" + PASS + SUMMARY.format(1), 0, []),
     ],
-    ids=["passed", "wrong", "unvalidated", "no banner", "late and cut", "GoogleTest"],
+    ids=["passed", "wrong", "unvalidated", "no banner", "late and cut", "quoted", "GoogleTest"],
 )
 def test_nccl_tests_output_is_judged(diagnose, text, code, expected):
     found, report = diagnose(text)
