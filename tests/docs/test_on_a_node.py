@@ -89,20 +89,29 @@ def test_nccl_tests_are_found_on_the_path(shell, reader):
 
 @pytest.mark.thorough
 def test_collectives_pass_among_gpus(shell, reader):
-    node = Node(shell.folder, "nvidia", 2).environment()
+    node = Node(shell.folder, "nvidia", 2).environment() | {"SIMULATED_NCCL": "healthy"}
     assert verdict(reader.types("collectives.md", "hwval run collectives", **node)) == PASSED
 
 
 @pytest.mark.thorough
-def test_a_node_under_torchrun_meets_one_started_by_hand(shell, reader, namespaces):  # noqa: F811
-    first, second = (" ".join(words) for words in namespaces)
-    here = {"node0": ADDRESSES[0]}
-    by_hand = reader.begins(
-        "collectives.md", "WORLD_SIZE", here | {"hwval": f"{second} hwval"},
-        NODE_NAME="b", HWVAL_LOCK_DIR=str(shell.folder / "locks-of-b"),
-    )  # fmt: skip
-    done = reader.types("collectives.md", "torchrun", here | {"torchrun": f"{first} torchrun"})
-    assert (verdict(done), verdict(shell.finish(by_hand))) == (PASSED, PASSED)
+@pytest.mark.parametrize("way", ["torchrun", "by hand"])
+def test_two_nodes_meet(shell, reader, namespaces, way):  # noqa: F811
+    started = []
+    for rank, namespace in enumerate(" ".join(words) for words in namespaces):
+        own = {"NODE_NAME": f"n{rank}", "HWVAL_LOCK_DIR": str(shell.folder / f"locks-{rank}")}
+        edits = {"node0": ADDRESSES[0]}
+        if way == "torchrun":
+            edits |= {"torchrun": f"exec {namespace} torchrun", "rank 0": f"rank {rank}"}
+            started.append(reader.begins("collectives.md", "torchrun", edits, **own))
+        else:
+            edits |= {"hwval": f"exec {namespace} hwval", "RANK=1": f"RANK={rank}"}
+            started.append(reader.begins("collectives.md", "WORLD_SIZE", edits, **own))
+    try:
+        for done in map(shell.finish, started):
+            assert (verdict(done), "all-reduce-2nodes" in done.output) == (PASSED, True)
+    finally:
+        for process in started:
+            process.terminate()
 
 
 @pytest.mark.thorough
