@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from pytest_hwval.cli import screen
+
 _FILES = typer.Argument(
     metavar="FILE...",
     help="Output of GoogleTest, perftest or nccl-tests, or a kernel log; plain or gzip.",
@@ -25,5 +27,6 @@ def diagnose(
     from pytest_hwval.results.outcome import EXIT_CODES
 
     held = inquest.hold([saved.read(file) for file in files])
+    screen.forgive_errors()  # or `| head` would make the status 1
     print(json.dumps(diagnosis.as_json(held), indent=2) if as_json else diagnosis.as_text(held))
     raise typer.Exit(EXIT_CODES[held.verdict])

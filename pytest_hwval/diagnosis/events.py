@@ -65,10 +65,11 @@ def matches(text: str, sieve: Container[str]) -> Iterator[tuple[Rule, dict[int, 
     """Each rule that knows lines of `text`, and those by offset. `sieve` has the markers to try."""
     for marker, family in rules.by_marker().items():
         lines = _marked(text, marker) if marker in sieve else {}
+        together = "\n".join(lines.values())  # one search of these rules most of a family out
         for rule in family:
-            if not lines:
-                break
             search = rule.pattern.search
+            if not (lines and search(together)):
+                continue
             if found := {at: match for at, line in lines.items() if (match := search(line))}:
                 yield rule, found
                 lines = {at: line for at, line in lines.items() if at not in found}

@@ -3,6 +3,7 @@ import json
 import re
 import textwrap
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -13,6 +14,7 @@ from pytest_hwval.cli import app
 from pytest_hwval.diagnosis import saved
 from pytest_hwval.diagnosis.gtest_log import GtestLog
 from tests.support import kernel, nccl_output
+from tests.support.runs import HWVAL
 
 START = "[==========] Running 2 tests from 1 test suite.\n"
 PASS = "[ RUN      ] Fft.Small\n[       OK ] Fft.Small (3 ms)\n"
@@ -33,7 +35,8 @@ def dmesg(*lines):
 
 
 def diagnose_files(*paths):
-    result = CliRunner().invoke(app, ["diagnose", "--json", *map(str, paths)])
+    with patch("pytest_hwval.cli.screen.forgive_errors"):  # the runner's output is no file
+        result = CliRunner().invoke(app, ["diagnose", "--json", *map(str, paths)])
     return result.exit_code, json.loads(result.output)
 
 
@@ -165,6 +168,12 @@ def test_text_names_the_case_and_the_cause_and_obeys_no_escape(shell):
     assert "cause: out-of-memory (environment): aborted in Big/Fft.Large/len_64" in done.output
     assert "of 6.0 GiB, then fft-test had a segfault in libsolve.so.1" in done.output
     assert "\x1b" not in done.output
+
+
+def test_trouble_with_the_screen_does_not_change_the_verdict(shell):
+    command = *HWVAL, "diagnose", shell.write("log", dmesg())
+    done = shell.finish(shell.start("sh", "-c", '"$@" >/dev/full', "sh", *command))
+    assert (done.code, done.output) == (0, "")
 
 
 @pytest.mark.parametrize("arguments", [[], ["absent.log"], ["."]])
