@@ -1,0 +1,69 @@
+"""Every example of the manual is run by some test, or is listed here with the reason why not."""
+
+import re
+import shlex
+from itertools import takewhile
+
+import pytest
+import typer.main
+
+from pytest_hwval.cli import app
+from pytest_hwval.plugin import settings
+from tests.support import manual
+
+INSTALLS = "It installs from a package index, or into the machine."
+NO_KUBELET = "The test bed has no kubelet, so no pod runs."
+NO_KUEUE = "There is no Kueue controller; tests/scale/test_kueue.py has a stand-in."
+NOT_RUN = {
+    ("README.md", "hwval run"): INSTALLS,
+    ("README.md", "tox"): "It runs these tests. .ci/run has the same line.",
+    ("amd-test-runner.md", "$EDITOR"): "It waits for a person.",
+    ("amd-test-runner.md", "initContainers:"): "It is a change to the reader's own manifest.",
+    ("architecture.md", "lease a device"): "It is a diagram.",
+    ("collectives.md", "srun"): "Slurm's test bed has one node.",
+    ("kubernetes.md", "$EDITOR"): "It waits for a person.",
+    ("kubernetes.md", "buildah build"): "It takes root and a base image: tests/testbeds/image-check.",
+    ("kubernetes.md", "buildah push"): "It takes a registry.",
+    ("kubernetes.md", "hwval run burn-in"): "It takes an hour.",
+    ("kubernetes.md", "kubectl logs"): NO_KUBELET,
+    ("rdma.md", "kubectl apply"): "It takes Multus; tests/kube/test_deploy_rdma.py has the rest.",
+    ("rdma.md", "kubectl logs"): NO_KUBELET,
+    ("scale.md", "test.kubeconfig --rangespec"): NO_KUEUE,
+    ("scale.md", "--controller"): NO_KUEUE,
+    ("slurm.md", "pip install"): INSTALLS,
+    ("slurm.md", "install -m"): INSTALLS,
+    ("slurm.md", "# slurm.conf"): "It is part of a file; tests/testbeds/slurm.py sets the same keys.",
+    ("spark.md", "pip install"): INSTALLS,
+}  # fmt: skip
+_NAMED = re.compile(r'(?:example|arguments|types|begins)\(\s*"([\w-]+\.md)",\s*"([^"]+)"')
+
+
+def test_each_example_is_either_run_or_listed():
+    sources = "".join(path.read_text() for path in manual.ROOT.glob("tests/**/test_*.py"))
+    run, listed = (
+        {(page, manual.example(page, words)) for page, words in names}
+        for names in (_NAMED.findall(sources), NOT_RUN)
+    )
+    every = {
+        (page, example)
+        for page in manual.PAGES
+        for language, example in manual.examples(page)
+        if language != "yaml"  # all of those are loaded, in test_files.py
+    }
+    assert (every - run - listed, run & listed) == (set(), set())
+
+
+@pytest.mark.parametrize("page", manual.PAGES)
+def test_the_command_lines_are_understood_before_any_test_edits_them(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hwval = typer.main.get_command(app)
+    for line in (example for language, example in manual.examples(page) if language == "sh"):
+        for name, rest in re.findall(rf"\bhwval ({'|'.join(hwval.commands)})\b(.*)", line):
+            rest = rest.removesuffix("'") if rest.count("'") % 2 else rest  # the end of `sh -c`
+            words = list(takewhile(lambda word: word not in (">", "|", "&&"), shlex.split(rest)))
+            command = hwval.commands[name]
+            while hasattr(command, "commands"):
+                command = command.commands[words.pop(0)]
+            given = command.make_context(name, words).params
+            if name == "run":
+                assert settings.parse(given | {"gtest": None}, {})
