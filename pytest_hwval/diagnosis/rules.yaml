@@ -192,6 +192,17 @@
       severity: warning
       next_step: Look it up in NVIDIA's Xid catalogue.
 
+- marker: "NVRM: Xid ("
+  part: gpu
+  source: NVIDIA open-gpu-kernel-modules
+  rules:
+    - name: xid-unreadable
+      pattern: 'NVRM: Xid \(\w'
+      says: an Xid whose line is cut short or of an unknown form
+      blames: hardware
+      severity: warning
+      next_step: Read the whole line, and look its number up in NVIDIA's Xid catalogue.
+
 - marker: "fallen off the bus"
   part: gpu
   source: NVIDIA open-gpu-kernel-modules; leptonai/gpud

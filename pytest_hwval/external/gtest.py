@@ -15,7 +15,7 @@ START_LINE = re.compile(r"\[={10}\] Running \d+ tests? from ")
 SUITE_LINE = re.compile(r"\[-{10}\] \d+ tests? from ")
 SUMMARY_LINE = re.compile(r"\[={10}\] (?P<count>\d{1,9}) tests? from \d+ test \w+ ran")
 OUTSIDE_FAILURE_LINE = re.compile(r"\[  FAILED  \] (?P<name>[^\s:]+): SetUpTestSuite")
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[mK]")  # grep follows each colour with a K
 _SUITE = re.compile(r"(?P<name>[^\s.]+\.)(?:  # .*)?")
 _LISTED = re.compile(r"  (?P<name>[^\s,]+)(?:  # .*)?")
 _DISABLED = re.compile(r"(?:^|[./])DISABLED_")

@@ -111,6 +111,8 @@ def _verdict(inquest: Inquest) -> str:
         return "Verdict: FAILED; there is evidence against the hardware"
     if any(conclusion.blames == "hardware" for conclusion in inquest.conclusions):
         return f"Verdict: {inquest.verdict.upper()}; a hardware fault is possible, but not proven"
+    if any(log.is_kernel_log and log.problem for log in inquest.logs):
+        return f"Verdict: {inquest.verdict.upper()}; the kernel log could not be read in full"
     if any(log.is_kernel_log for log in inquest.logs):
         return f"Verdict: {inquest.verdict.upper()}; the kernel log shows no hardware fault"
     return f"Verdict: {inquest.verdict.upper()}; no kernel log was given"

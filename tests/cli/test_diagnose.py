@@ -103,6 +103,7 @@ def test_exit_code_and_causes(diagnose, logs, code, expected):
         lambda text: text.rstrip(),
         lambda text: text.replace(" ", "\xa0"),
         lambda text: re.sub(" +", " ", text),
+        lambda text: text.replace("segfault", "\x1b[01;31m\x1b[Ksegfault\x1b[m\x1b[K"),
         lambda text: text.replace("] ", "] \x1b[m"),
         lambda text: "".join(f"498s {line}" for line in text.splitlines(keepends=True)),
         lambda text: "".join(f"2: {line}" for line in text.splitlines(keepends=True)),

@@ -44,6 +44,7 @@ UNPROVEN = {
     "xid-context-timeout": xid(109),
     "xid-recovery-action": xid(154, text="action changed from 0x0 (None) to 0x1 (Reset)"),
     "xid-other": xid(790),
+    "xid-unreadable": "NVRM: Xid (PCI:0000:",
     "amdgpu-page-fault": amdgpu("[gfxhub0] no-retry page fault (vmid:8, for process a pid 7)"),
     "amdgpu-deferred": amdgpu("1 new deferred hardware errors detected in umc block"),
     "amdgpu-ring-timeout": amdgpu("ring comp_1.0.1 timeout, signaled seq=5, emitted seq=6"),
