@@ -79,9 +79,8 @@ class GtestLog:
             self.last_words = self._since
 
     def _between(self, text: str, last_end: int, line: re.Match[str]) -> str:
-        return (("" if last_end else self._since) + text[last_end : line.start()])[
-            -_MOST_LAST_WORDS:
-        ]
+        earlier = "" if last_end else self._since
+        return (earlier + text[last_end : line.start()])[-_MOST_LAST_WORDS:]
 
     def _end_case(self, line: re.Match[str]) -> None:
         name = line["name"]

@@ -167,7 +167,7 @@ def _one(log: sources.Log, folder: Path, analysis: Analysis[Result]) -> Entry[Re
         folder.mkdir()
         for name, headings in analysis.headings.items():
             if isinstance(table := tables[name], Encoded):
-                write_encoded(folder / name, headings, table.rows)
+                write_encoded(folder / name, headings, ([row] for row in table.rows))
             else:
                 write_csv(folder / name, headings, table)
     except UnusableError as error:
