@@ -20,6 +20,7 @@ NOT_RUN = {
     ("amd-test-runner.md", "$EDITOR"): "It waits for a person.",
     ("amd-test-runner.md", "initContainers:"): "It is a change to the reader's own manifest.",
     ("architecture.md", "lease a device"): "It is a diagram.",
+    ("collectives.md", "hwval run collectives"): "On simulated GPUs, its 1 GiB messages take many minutes.",
     ("collectives.md", "srun"): "Slurm's test bed has one node.",
     ("kubernetes.md", "$EDITOR"): "It waits for a person.",
     ("kubernetes.md", "buildah build"): "It takes root and a base image: tests/testbeds/image-check.",

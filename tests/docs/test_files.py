@@ -4,10 +4,6 @@ import json
 import shlex
 import shutil
 
-import pytest
-from typer.testing import CliRunner
-
-from pytest_hwval.cli import app
 from pytest_hwval.recipes import document
 from pytest_hwval.recipes.limits import LimitsFile
 from pytest_hwval.recipes.recipe import Recipe
@@ -19,13 +15,6 @@ from tests.spark.support import LOGS
 from tests.support import fleets, kernel, manual, nccl_output
 from tests.support.pods import PRE_START
 from tests.support.results import run_of
-
-
-@pytest.fixture
-def hwval(shell, monkeypatch):
-    """In this process."""
-    monkeypatch.chdir(shell.folder)
-    return lambda arguments: CliRunner().invoke(app, arguments)
 
 
 def test_the_recipes_and_limit_files_load():
@@ -45,12 +34,12 @@ def test_the_configuration_loads_with_its_exports():
     assert (len(loaded.exports), loaded.warnings) == (2, ())
 
 
-def test_the_recipes_are_listed(hwval):
-    done = hwval(manual.arguments("running.md", "hwval recipes"))
-    assert (done.exit_code, done.output.split()[0]) == (0, "quick")
+def test_the_recipes_are_listed(reader):
+    done = reader.types("running.md", "hwval recipes")
+    assert (done.code, done.output.split()[0]) == (0, "quick")
 
 
-def test_saved_logs_are_diagnosed_as_shown(shell, hwval):
+def test_saved_logs_are_diagnosed_as_shown(shell):
     lines = (kernel.refusal(7, "fft-test"), kernel.segfault(7, "fft-test"))
     shell.write("test.dmesg", "".join(f"[   12.500000] {line}\n" for line in lines))
     shell.write(
@@ -65,9 +54,8 @@ def test_saved_logs_are_diagnosed_as_shown(shell, hwval):
         manual.example("diagnosis.md", "pair.log"),
     ):
         typed, _, shown = session.partition("\n")
-        done = hwval(shlex.split(typed.removeprefix("$ hwval")))
-        assert done.exit_code == 3
-        assert manual.shows(shown, done.output), done.output
+        done = shell.hwval(*shlex.split(typed.removeprefix("$ hwval")))
+        assert (done.code, manual.shows(shown, done.output)) == (3, True)
 
 
 def test_a_slow_gpu_is_explained_as_shown():

@@ -88,12 +88,6 @@ def test_nccl_tests_are_found_on_the_path(shell, reader):
 
 
 @pytest.mark.thorough
-def test_collectives_pass_among_gpus(shell, reader):
-    node = Node(shell.folder, "nvidia", 2).environment() | {"SIMULATED_NCCL": "healthy"}
-    assert verdict(reader.types("collectives.md", "hwval run collectives", **node)) == PASSED
-
-
-@pytest.mark.thorough
 @pytest.mark.parametrize("way", ["torchrun", "by hand"])
 def test_two_nodes_meet(shell, reader, namespaces, way):  # noqa: F811
     started = []
