@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from pytest_hwval.cli.report import RUNS
-from pytest_hwval.results.outcome import EXIT_CODES, InputError, Outcome
+from pytest_hwval.results.outcome import EXIT_CODES, Outcome
 
 _OUT = typer.Option(metavar="FILE", help="Write the limits to this file, not standard output.")
 
@@ -29,10 +29,8 @@ def baseline(runs: Annotated[list[Path], RUNS], out: Annotated[Path | None, _OUT
     if not out:
         print(made.text, end="")
         return
-    try:
+    with files.writing_to(out):
         # Half a file would still load, with fewer limits. A device or a pipe is not replaced.
         is_stream = out.exists() and not out.is_file()
         with nullcontext(out) if is_stream else files.replacing(out.resolve()) as path:
             path.write_text(made.text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"--out: cannot write to {out}: {error.strerror}") from None

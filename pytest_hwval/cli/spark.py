@@ -28,10 +28,11 @@ _Scores = Annotated[
 def qualify(logs: _Logs, out: _Out, scores: _Scores = None) -> None:
     """Estimate which applications would gain from GPUs."""
     _prepare()
+    from pytest_hwval.reports.files import writing_to
     from pytest_hwval.reports.terminal import console_on
-    from pytest_hwval.spark import batch, qualification_report
+    from pytest_hwval.spark import qualification_report
 
-    with batch.writing_to(out):
+    with writing_to(out):
         qualification_report.write(
             logs, out, scores, console_on(sys.stdout), console_on(sys.stderr)
         )
@@ -41,10 +42,11 @@ def qualify(logs: _Logs, out: _Out, scores: _Scores = None) -> None:
 def profile(logs: _Logs, out: _Out) -> None:
     """Show where time went, and name slow or failing hosts."""
     _prepare()
+    from pytest_hwval.reports.files import writing_to
     from pytest_hwval.reports.terminal import console_on
-    from pytest_hwval.spark import batch, profile
+    from pytest_hwval.spark import profile
 
-    with batch.writing_to(out):
+    with writing_to(out):
         profile.write(logs, out, console_on(sys.stdout), console_on(sys.stderr))
 
 

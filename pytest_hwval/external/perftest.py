@@ -157,6 +157,8 @@ _ERRORS = (
     ),
 )
 _ANY_ERROR = re.compile("|".join(f"({error.pattern})" for error in _ERRORS))
+_ERROR_WORDS = re.compile("Couldn't|ailed|error|Unable|not |Port number|Incompat")
+"""Each pattern has one of these, which are far quicker to look for."""
 _TITLE = re.compile(r"\b(?:RDMA_\w+|Send|Atomic \w+) (?:\w+ )?(?:BW|Latency) Test\b")
 _DEVICE = re.compile(r"\bDevice +: (\S+)")
 _HEADER = re.compile(r"#bytes\s+(?:#sl\s+)?#iterations\s")
@@ -228,7 +230,7 @@ class Reader:
         line = line[:_LONGEST_LINE].strip()
         if not line:
             return
-        title, header = _TITLE.search(line), _HEADER.search(line)
+        title, header = " Test" in line and _TITLE.search(line), _HEADER.search(line)
         # A rule closes a table, unless it turns out to open the next part.
         if self._after_rule and (title or header or _ADDRESS.search(line)):
             self._closed -= 1
@@ -242,11 +244,11 @@ class Reader:
         elif line.startswith("-" * 20):
             self._after_rule = self._table_has_rows
             self._closed += self._table_has_rows
-        elif error := _ANY_ERROR.search(line):
+        elif error := _ERROR_WORDS.search(line) and _ANY_ERROR.search(line):
             self._errors.setdefault((error.lastindex or 1) - 1, line)
         elif _NO_CLOCK in line:
             self._lost_clock = True
-        elif device := _DEVICE.search(line):
+        elif device := "Device" in line and _DEVICE.search(line):
             self._device = self._device or device[1]
         elif self._columns and line.split()[0].isdecimal():
             self._read_row(line.split())

@@ -12,7 +12,7 @@ from typing import Literal
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from pytest_hwval.fleet.visit import Visit
-from pytest_hwval.reports.files import replacing
+from pytest_hwval.reports.files import replacing, writing_to
 from pytest_hwval.reports.folder import RECORD
 from pytest_hwval.results import record
 from pytest_hwval.results.case import CaseResult
@@ -48,11 +48,9 @@ class FleetFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        try:
+        with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             lock = (self.path / ".lock").open("w")
-        except OSError as error:
-            raise InputError(f"--out: cannot write to {self.path}: {error.strerror}") from None
         with lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pytest_hwval.reports import junit
+from pytest_hwval.reports.files import writing_to
 from pytest_hwval.results import record
 from pytest_hwval.results.outcome import InputError, Outcome
 from pytest_hwval.results.run import Event, Run, RunFinished
@@ -20,14 +21,12 @@ def cleared(folder: Path | None) -> Iterator[None]:
     They are put back if the block finds a wrong option, since then no run takes their place.
     """
     aside = {}
-    try:
-        if folder:
+    if folder:
+        with writing_to(folder):
             folder.mkdir(parents=True, exist_ok=True)
             for path in filter(Path.exists, (folder / JUNIT, folder / PAGE, folder / RECORD)):
                 aside[path] = path.replace(folder / f".{path.name}.earlier")
             (folder / RECORD).touch()
-    except OSError as error:
-        raise InputError(f"--out: cannot write to {folder}: {error.strerror}") from None
     try:
         yield
     except InputError:

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from pytest_hwval.kube.client import ClusterError
 from pytest_hwval.kube.session import Access
-from pytest_hwval.results.outcome import InputError
+from pytest_hwval.reports.files import writing_to
 from pytest_hwval.scale import cleanup, local, player, probes, summary, tables
 from pytest_hwval.scale.ledger import Ledger
 from pytest_hwval.scale.objects import Owner
@@ -71,12 +71,10 @@ class Runner:
         """They would pass for this run's."""
         names = [self._program, "kube-scheduler"]
         own = [name + suffix for name in names for suffix in (STATS_SUFFIX, PROFILE_SUFFIX)]
-        try:
+        with writing_to(self._out):
             self._out.mkdir(parents=True, exist_ok=True)
             for name in (SUMMARY, DUMP, tables.QUEUES, tables.WORKLOADS, *own):
                 (self._out / name).unlink(missing_ok=True)
-        except OSError as error:
-            raise InputError(f"--out: cannot write to {self._out}: {error.strerror}") from None
 
     @contextmanager
     def _noting_trouble(self) -> Iterator[None]:

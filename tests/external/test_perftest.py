@@ -115,3 +115,9 @@ def test_logs_with_both_ends_in_one_file(samples):
     assert one.rows == ((8388608, 20000, pytest.approx(201.802, abs=1e-3), "Gb/s"),)
     assert [row.size for row in sweep.rows] == [2**n for n in range(1, 24)]
     assert sweep.best == (4194304, 2000, pytest.approx(195.269, abs=1e-3), "Gb/s")
+
+
+@given(st.data())
+def test_the_quick_look_lets_every_error_through(data):
+    for error in perftest._ERRORS:
+        assert perftest._ERROR_WORDS.search(data.draw(st.from_regex(error.pattern, fullmatch=True)))
