@@ -111,10 +111,11 @@ class Process:
         sizes = psutil.Process(self.pid).memory_info()
         return sizes.rss - sizes.shared
 
-    def begin(self, job: bytes, patience: float) -> None:
-        """Send a pickled function of a `Channel`. It may be silent for `patience` seconds."""
+    def begin(self, job: bytes, patience: float, allowance: float = 0.0) -> None:
+        """Send a pickled function of a `Channel`. It may be silent for `patience` seconds, and
+        for `allowance` more before its first report."""
         self.ending, self._reported = None, False
-        self._patience, self._allowance, self._silence = patience, 0.0, 0.0
+        self._patience, self._allowance, self._silence = patience, allowance, 0.0
         # A child that freezes halfway through a message must not block us.
         timeout = struct.pack("ll", int(patience) + 1, 0)
         for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):

@@ -39,6 +39,8 @@ class WorkerSpec:
     hang_timeout: float
     folder: Path
     """Shared by the processes of one run."""
+    first_report_seconds: float = 0.0
+    """Added to `hang_timeout` until a job has reported."""
 
 
 class Worker:
@@ -88,7 +90,7 @@ class Worker:
 
     def begin(self, job: bytes) -> Process:
         assert self._process is not None
-        self._process.begin(job, self.spec.hang_timeout)
+        self._process.begin(job, self.spec.hang_timeout, self.spec.first_report_seconds)
         return self._process
 
     def await_open(self) -> Process:

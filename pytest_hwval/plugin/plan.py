@@ -75,7 +75,11 @@ class Plan:
         settings = self.settings
         faults = tuple(fault for fault in settings.inject if _is_target(device, fault.device))
         backend = self.backend(device)
-        return WorkerSpec(device, backend, faults, settings.seed, settings.hang_timeout, run_folder)
+        # On a busy machine, a job can take longer to begin than a drill waits for its hang.
+        first = Settings.hang_timeout if self.drills else 0.0
+        return WorkerSpec(
+            device, backend, faults, settings.seed, settings.hang_timeout, run_folder, first
+        )
 
 
 def read_files(settings: Settings) -> Plan:

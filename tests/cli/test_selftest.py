@@ -8,6 +8,12 @@ BLIND = """
 from pytest_hwval.workloads.memory.damage import Damage
 Damage.compare = lambda *arguments: None
 """
+SLOW_TO_BEGIN = """
+import time
+from pytest_hwval.workloads.backends.faults import FaultyBackend
+begin_job = FaultyBackend.begin_job
+FaultyBackend.begin_job = lambda self: (time.sleep(2 * ("hang" in self._faults)), begin_job(self))
+"""
 
 
 def rows(done):
@@ -17,7 +23,7 @@ def rows(done):
 
 
 def test_a_check_that_has_gone_blind_fails_the_self_test_and_the_others_pass(shell):
-    shell.write("site/sitecustomize.py", BLIND)
+    shell.write("site/sitecustomize.py", BLIND + SLOW_TO_BEGIN)
     done = shell.hwval(
         "selftest", "--device=cpu", "-k", "fft or integrity",
         PYTHONPATH=str(shell.folder / "site"), HWVAL_KUBE="true", HWVAL_OUT="out",

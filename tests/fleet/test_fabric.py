@@ -179,7 +179,7 @@ def test_partners_agree_on_the_label_of_pair_within(cluster, simulating):
     mistyped = simulating.run("--fabric", "--pair-within=rak")
     assert (mistyped.code, "has the label 'rak'" in mistyped.output) == (2, True)
     assert simulating.run("--fabric", "--pair-within=rack").code == 0
-    assert met == [{"a", "b"}, {"c", "d"}]
+    assert sorted(map(sorted, met)) == [["a", "b"], ["c", "d"]]
 
 
 def test_a_retry_tests_the_incomplete_again_and_never_the_failed(cluster, simulating):
