@@ -16,7 +16,7 @@ from pytest_hwval.recipes.recipe import Recipe
 from pytest_hwval.results.case import Case, CaseResult
 from pytest_hwval.results.device import Device
 from pytest_hwval.results.outcome import Cause, Outcome
-from pytest_hwval.results.run import NODE_SUITE, Run
+from pytest_hwval.results.run import Run, is_closing
 from pytest_hwval.workloads.backends.faults import KINDS, Fault
 
 _SLOWING = ("slow", "throttle")
@@ -139,7 +139,8 @@ def _with_small_cases(plan: Plan) -> Plan:
             "cases": ["all-reduce"],
             "optional": True,
             **timed,
-            **({"size": "1MiB"} if on_cpu else {}),
+            # gloo's time for a smaller message is mostly the scheduler's, and swings threefold.
+            **({"size": "8MiB", "duration": 4 * _SECONDS} if on_cpu else {}),
         },
     }
     recipe = Recipe.model_validate({name: value for name, value in sections.items() if value})
@@ -160,7 +161,7 @@ def _with_one_blas_thread(device: Device) -> Device:
 def _drills(passed: Sequence[CaseResult]) -> Iterator[tuple[str, tuple[Fault, ...]]]:
     """The devices take turns, so that they wait for their new workers side by side."""
     turn = itertools.count()
-    for check in dict.fromkeys(_check_of(r.case) for r in passed if r.case.suite != NODE_SUITE):
+    for check in dict.fromkeys(_check_of(r.case) for r in passed if not is_closing(r.case)):
         devices = [d for r in passed if _check_of(r.case) == check for d in r.case.devices]
         devices = devices[:1] if check == "links.matrix" else sorted(set(devices))
         timed = check.startswith(_JUDGED_ON_SPEED)
