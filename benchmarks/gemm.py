@@ -1,7 +1,7 @@
 """Reported GEMM throughput, over that of a bare loop of the same library call."""
 
 import time
-from statistics import median
+from statistics import harmonic_mean, median
 from typing import Any
 
 import common
@@ -48,9 +48,11 @@ def compare(backend: Any, case: GemmCase, count: int) -> None:
     )
     assert not any(result.corruption for result, _ in taken)
     rates = [(result.tflops, bare) for result, bare in taken]
+    # What is reported is the lower of two rates. This is the one that the bare loop gives.
+    means = [(harmonic_mean([r for _, r in result.intervals]), bare) for result, bare in taken]
     print(
         f"{case.type.name:<5} {shape!s:<18} {median(ours for ours, _ in rates):9.4g} TFLOP/s"
-        f"  ratio {common.median_ratio(rates):.3f}"
+        f"  ratio {common.median_ratio(rates):.3f} ({common.median_ratio(means):.3f} by the mean)"
         f"  multiplying {median(result.multiply_share for result, _ in taken):.1%}",
         flush=True,
     )

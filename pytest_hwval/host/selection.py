@@ -3,7 +3,7 @@
 import re
 
 from pytest_hwval.host.inventory import Inventory, absent, named
-from pytest_hwval.results.device import Device
+from pytest_hwval.results.device import PLACEHOLDER, Device
 from pytest_hwval.results.outcome import Cause, Finding, InputError
 
 _ADDRESS = re.compile(r"((gpu|mig)-[0-9a-f-]{16,36}|\w{4}:\w\w:\w\w\.\d)(/\d+)?", re.I)
@@ -22,7 +22,7 @@ def is_named(device: Device, name: str) -> bool:
 
 def placeholder(problem: Finding) -> Device:
     """Stands for the devices that should be there, so that each case reports their absence."""
-    return named(Device(id="", problem=problem), "none")
+    return named(Device(id="", problem=problem), PLACEHOLDER)
 
 
 def accelerators(wanted: str, inventory: Inventory) -> tuple[list[Device], list[str]]:

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Sequence
 
-from pytest_hwval.results.device import Device
+from pytest_hwval.results.device import PLACEHOLDER, Device
 
 CATEGORY = "gpu_health_check"
 FRAMEWORK = "RVS"
@@ -30,7 +30,7 @@ def index(device: Device) -> str:
 
 def present(devices: Iterable[Device]) -> list[Device]:
     """Without the stand-in for devices that were not found."""
-    return [device for device in devices if device.id != "none"]
+    return [device for device in devices if device.id != PLACEHOLDER]
 
 
 def running_labels(recipe: str, devices: Sequence[Device]) -> dict[str, str]:

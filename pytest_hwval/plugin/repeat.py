@@ -5,6 +5,7 @@ import shlex
 
 from pytest_hwval.plugin.plan import Plan
 from pytest_hwval.plugin.settings import Settings
+from pytest_hwval.results.device import PLACEHOLDER
 
 _PLAIN_OPTIONS = (
     *("backend", "duration", "hang_timeout", "limits", "gtest", "nccl_tests"),
@@ -52,6 +53,6 @@ class Commands:
 def _devices(plan: Plan) -> str:
     if all(device.cores for device in plan.devices) and plan.devices:
         return "cpu" if len(plan.devices) == 1 else f"cpu/{len(plan.devices)}"
-    if any(device.id == "none" for device in plan.devices):
+    if any(device.id == PLACEHOLDER for device in plan.devices):
         return plan.settings.device
     return ",".join(device.address for device in plan.devices) or plan.settings.device

@@ -142,7 +142,7 @@ def _tcp_port(text: str) -> int:
 
 
 def _path(text: str) -> Path:
-    return Path(text).expanduser().absolute()
+    return quantities.path(text).absolute()
 
 
 def _program(text: str) -> Path:

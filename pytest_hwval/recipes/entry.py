@@ -10,7 +10,7 @@ from pytest_hwval.host import pci
 from pytest_hwval.host.machine import Machine, read_int
 from pytest_hwval.host.selection import is_named
 from pytest_hwval.recipes.document import Section, one_of, words
-from pytest_hwval.results.device import Device
+from pytest_hwval.results.device import PLACEHOLDER, Device
 from pytest_hwval.results.measurement import Limit
 
 LONGEST_NAME = 200
@@ -86,7 +86,7 @@ class CaseEntry(Named):
 
     def runs_on(self, device: Device) -> bool:
         # The stand-in for devices that were not found reports their absence in every case.
-        everywhere = not self.devices or device.id == "none"
+        everywhere = not self.devices or device.id == PLACEHOLDER
         return everywhere or any(selects(word, device) for word in self.devices)
 
     def limits_of(self, measure: str) -> list[Limit]:

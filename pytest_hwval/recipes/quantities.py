@@ -1,6 +1,7 @@
-"""Durations, sizes and shares, as people write them."""
+"""Durations, sizes, shares and paths, as people write them."""
 
 import re
+from pathlib import Path
 
 LONGEST_SECONDS = 30 * 86400
 LEAST_BYTES, MOST_BYTES = 1 << 10, 1 << 46
@@ -54,3 +55,10 @@ def share(value: object) -> float:
     if not 0 <= fraction <= 1:
         raise ValueError(f"{value!r} is not a share; write 85% or 0.85")
     return fraction
+
+
+def path(text: str) -> Path:
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{text!r} begins with the home of an unknown user") from None

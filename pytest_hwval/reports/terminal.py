@@ -12,6 +12,7 @@ from rich.text import Text
 from pytest_hwval.reports.text import drill_notice, explanation, printable
 from pytest_hwval.results import conditions, wiring_checks
 from pytest_hwval.results.case import CaseResult
+from pytest_hwval.results.device import PLACEHOLDER
 from pytest_hwval.results.measurement import Measurement, figure
 from pytest_hwval.results.outcome import Cause, Outcome
 from pytest_hwval.results.run import Run
@@ -61,7 +62,7 @@ def print_summary(run: Run, console: Console) -> None:
         finding.device: None
         for result in results
         for finding in result.findings
-        if finding.device and finding.device != "none" and finding.cause.outcome is run.verdict
+        if finding.device and finding.device != PLACEHOLDER and finding.cause.outcome is run.verdict
     }
     where = f" on {', '.join(blamed)}" if blamed else ""
     drill = " (DRILL)" if run.start.drill else ""

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from pytest_hwval.results.outcome import Finding
 from pytest_hwval.results.wiring import Wiring
 
+PLACEHOLDER = "none"
+"""The id that stands for the devices of a run that has found none."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Device:

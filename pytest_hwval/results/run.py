@@ -96,7 +96,7 @@ class Run:
     @property
     def verified(self) -> bool:
         return any(
-            result.outcome is Outcome.PASSED and not result.case.id.startswith(f"{NODE_SUITE}::")
+            result.outcome is Outcome.PASSED and not is_closing(result.case)
             for result in self.results
         )
 
@@ -117,6 +117,11 @@ class Run:
         if device_id not in devices and near in devices and far in devices:
             return f"the link between {devices[near].describe()} and {devices[far].describe()}"
         return devices[device_id].describe() if device_id in devices else device_id
+
+
+def is_closing(case: Case) -> bool:
+    """It judges the run as a whole. A user's test_node.py has that suite too, but other ids."""
+    return case.id.startswith(f"{NODE_SUITE}::")
 
 
 def node_case(check: str, device: str | None = None, repeat: str = "") -> Case:

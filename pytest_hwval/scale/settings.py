@@ -74,7 +74,7 @@ def parse(given: Mapping[str, Any]) -> Settings:
         try:
             if text is not True and not text.strip():
                 raise ValueError("the value is empty")
-            values[key] = text is True or _PARSERS.get(key, _path)(text.strip())
+            values[key] = text is True or _PARSERS.get(key, quantities.path)(text.strip())
         except ValueError as error:
             raise InputError(f"{option}: {error}") from None
     if values.get("local") and "controller" not in values:
@@ -100,13 +100,6 @@ def read_definitions(path: Path) -> list[dict[str, Any]]:
     if not found:
         raise InputError(f"--crds: {path} has no CustomResourceDefinition")
     return found
-
-
-def _path(text: str) -> Path:
-    try:
-        return Path(text).expanduser()
-    except RuntimeError:
-        raise ValueError(f"{text!r} begins with the home of an unknown user") from None
 
 
 def _share(text: str) -> float:

@@ -123,6 +123,7 @@ def test_nothing_in_the_current_folder_has_a_say(shell):
         (["--device", "cpu/99999"], "the cores in reach"),
         (["--limits", ""], "--limits: the value is empty"),
         (["-k", "fp32 and"], "-k 'fp32 and'"),
+        (["--out", "~nobody-at-all/out"], "the home of an unknown user"),
         (["--out", "/proc/out"], "--out: cannot write"),
     ],
 )

@@ -122,6 +122,9 @@ def test_a_line_means_one_thing_under_every_stamp(name):
         assert event.rule.is_harmless == (name in HARMLESS)
         assert event.pci == (PCI if "3b:00" in EXAMPLES[name].lower() else "")
         assert event.meaning == events.find(EXAMPLES[name])[0].meaning
+    # Lines are first searched together, where a pattern with ^ or $ would miss them.
+    beside = event.rule.marker
+    assert name in [e.rule.name for e in events.find(f"{beside}\n{EXAMPLES[name]}\n{beside}")]
 
 
 @pytest.mark.parametrize("line", BANNERS)

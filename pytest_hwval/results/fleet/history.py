@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_hwval.results.case import CaseResult
-from pytest_hwval.results.device import Device
+from pytest_hwval.results.device import PLACEHOLDER, Device
 from pytest_hwval.results.fleet.standing import Action, Node, Standing
-from pytest_hwval.results.fleet.visit import Visit, is_closing, is_shared, slot
+from pytest_hwval.results.fleet.visit import Visit, is_shared, slot
 from pytest_hwval.results.outcome import Cause, Finding, Outcome
+from pytest_hwval.results.run import is_closing
 
 _LASTING = (Cause.WRONG_RESULT, Cause.EARLIER_CORRUPTION, Cause.HARDWARE_ERROR)
 """These come and go, so a later pass proves nothing."""
@@ -119,7 +120,7 @@ def _answer(problem: _Problem, later: _Evidence, ever: _Evidence) -> str:
     # Most closing cases are recorded only when they do not pass, so no later pass can match them.
     closing = is_closing(case)
     if not problem.failed:
-        whole_run = closing or problem.parts == ("none",)
+        whole_run = closing or problem.parts == (PLACEHOLDER,)
         again = keys <= later.tried or (whole_run and visit.recipe in later.recipes)
         return "and ran again" if again else ""
     looked_again = case.check == "inventory" or visit.recipe in later.recipes

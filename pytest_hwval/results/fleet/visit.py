@@ -8,12 +8,12 @@ from pathlib import PurePath
 from sys import intern
 from typing import NamedTuple
 
-from pytest_hwval.results.case import Case, CaseResult
+from pytest_hwval.results.case import CaseResult
 from pytest_hwval.results.conditions import seen
 from pytest_hwval.results.device import Device
 from pytest_hwval.results.measurement import Limit, Measurement, figure
 from pytest_hwval.results.outcome import Cause, Outcome
-from pytest_hwval.results.run import NODE_SUITE, Run, RunStarted
+from pytest_hwval.results.run import Run, RunStarted, is_closing
 
 _NOBODY: frozenset[str] = frozenset()
 _LINE_RATE = "rdma.rate"
@@ -144,11 +144,6 @@ class Visit:
 def slot(device: Device) -> str:
     """Where a part sits. Ids change with the selection, and a lost GPU has no UUID."""
     return device.address if device.partition else device.pci or device.address
-
-
-def is_closing(case: Case) -> bool:
-    """It judges the run as a whole. A user's test_node.py has that suite too, but other ids."""
-    return case.id.startswith(f"{NODE_SUITE}::")
 
 
 def is_shared(result: CaseResult) -> bool:
