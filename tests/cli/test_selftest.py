@@ -43,12 +43,6 @@ def test_a_check_that_has_gone_blind_fails_the_self_test_and_the_others_pass(she
     assert not (shell.folder / "out").exists()
 
 
-def test_every_fault_beneath_gemm_is_caught_and_the_self_test_passes(shell):
-    done = shell.hwval("selftest", "--device=cpu", "-k", "gemm")
-    assert "Self-test: PASSED; 9 of 9 faults caught, 0 false alarms" in done.output
-    assert done.code == 0
-
-
 def test_with_nothing_to_drill_it_does_not_pass(shell):
     done = shell.hwval("selftest", "--device=cpu", "-k", "nothing")
     assert done.code == 3

@@ -1,4 +1,4 @@
-"""The manual's commands that test a machine. Costly ones are `thorough`, or run by other tests."""
+"""The manual's commands that test a machine. Tests elsewhere take some of them too."""
 
 import pytest
 import yaml
@@ -87,7 +87,6 @@ def test_nccl_tests_are_found_on_the_path(shell, reader):
     assert verdict(done) == PASSED
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("way", ["torchrun", "by hand"])
 def test_two_nodes_meet(shell, reader, namespaces, way):  # noqa: F811
     started = []
@@ -108,7 +107,6 @@ def test_two_nodes_meet(shell, reader, namespaces, way):  # noqa: F811
             process.terminate()
 
 
-@pytest.mark.thorough
 def test_the_self_test_catches_every_fault(reader):
     done = reader.types("running.md", "hwval selftest")
     assert verdict(done) == (0, "Self-test: PASSED")
