@@ -1,7 +1,10 @@
 """What watching a GPU's health costs: a short case, a reading, the host, and the load."""
 
+import os
 import sys
+import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
 import common
@@ -19,12 +22,23 @@ SHORT_CASES = 2000
 WATCHED_SECONDS = 5
 
 
+def simulate(vendor: str) -> None:
+    """Puts the processes that are started from here on a node with one GPU."""
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from tests.support.simulated import DRIVERS, Node
+
+    sys.path.append(str(DRIVERS))  # children take over this path
+    os.environ.update(Node(Path(tempfile.mkdtemp()), vendor, 1).environment())
+
+
 def main() -> None:
     parser = common.arguments(__doc__)
-    parser.add_argument("--no-load", action="store_true", help="leave out the GEMM comparison")
+    parser.add_argument("--simulate", choices=["nvidia", "amd"], help="the tests' GPU, and no GEMM")
     parser.add_argument("--duration", type=float, default=3)
     parser.add_argument("--pairs", type=int, default=7)
     options = parser.parse_args()
+    if options.simulate:
+        simulate(options.simulate)
     found = plan.find_devices(plan.read_files(settings.parse({"device": options.device})))
     device = found.devices[0]
     if device.problem or not device.wiring:
@@ -48,7 +62,7 @@ def main() -> None:
     time.sleep(WATCHED_SECONDS)
     print(f"sampling: {(sum(child.cpu_times()[:2]) - before) / WATCHED_SECONDS:.1%} of a core")
     print(f"a case with readings of its own: {median(case(last=True) for _ in range(21)):.1f} ms")
-    if options.no_load:
+    if options.simulate:
         return
     backend, card = common.open_backend(options), monitor.Monitor(device)
 
