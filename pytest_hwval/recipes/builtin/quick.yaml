@@ -1,4 +1,4 @@
-description: Before every job. About 25 s on GPUs and 6 s on a CPU.
+description: Before every job. Sized for under 30 s on GPUs and 10 s on a CPU.
 gemm:
   budget: 7s
   cpu_budget: 1.6s
