@@ -67,7 +67,7 @@ def describe_status(status: int) -> str:
 
 
 def memory_file(name: str) -> int:
-    """A descriptor that needs no writable folder. Conda's builds lack `os.memfd_create`."""
+    """A descriptor that needs no writable folder. Some conda builds lack `os.memfd_create`."""
     descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
