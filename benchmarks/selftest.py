@@ -22,7 +22,7 @@ def main() -> None:
             shown = done.stdout.strip() if done.returncode else done.stdout.splitlines()[-1]
             print(f"{shown}; exit {done.returncode} after {time.monotonic() - began:.0f} s")
             codes.append(done.returncode)
-    sys.exit(max(codes))
+    sys.exit(any(codes))
 
 
 if __name__ == "__main__":

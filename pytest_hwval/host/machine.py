@@ -31,8 +31,7 @@ class Machine:
 
     @property
     def name(self) -> str:
-        """In a pod, the host name is the pod's."""
-        return self.environment.get("NODE_NAME", "").strip() or platform.node()
+        return node_name(self.environment)
 
     def path(self, absolute: str) -> Path:
         return self.root / absolute.lstrip("/")
@@ -54,6 +53,11 @@ class Machine:
         privileged = self.path("/dev/kmsg").exists()
         given_all = self.environment.get("NVIDIA_VISIBLE_DEVICES") == "all"
         return in_container and not (privileged or given_all)
+
+
+def node_name(environment: Mapping[str, str]) -> str:
+    """In a pod, the host name is the pod's."""
+    return environment.get("NODE_NAME", "").strip() or platform.node()
 
 
 def read_text(path: Path) -> str:

@@ -1,9 +1,10 @@
 """Where in a cluster this process runs, as the downward API tells it."""
 
-import platform
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
+
+from pytest_hwval.host.machine import node_name
 
 MANUAL, PRE_START = "MANUAL", "PRE_START_JOB_CHECK"
 
@@ -26,9 +27,9 @@ class Place:
 
     @classmethod
     def of(cls, environment: Mapping[str, str], default_trigger: str = MANUAL) -> Self:
-        node, namespace, name, uid, trigger = (
+        namespace, name, uid, trigger = (
             environment.get(variable, "").strip()
-            for variable in ("NODE_NAME", "POD_NAMESPACE", "POD_NAME", "POD_UID", "TEST_TRIGGER")
+            for variable in ("POD_NAMESPACE", "POD_NAME", "POD_UID", "TEST_TRIGGER")
         )
         pod = Pod(namespace, name, uid) if namespace and name else None
-        return cls(node or platform.node(), pod, trigger.upper() or default_trigger)
+        return cls(node_name(environment), pod, trigger.upper() or default_trigger)

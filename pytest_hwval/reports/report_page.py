@@ -11,7 +11,7 @@ from pytest_hwval.reports.charts import HeatMap, LineChart
 from pytest_hwval.reports.fleet import summary
 from pytest_hwval.reports.fleet.summary import counted, distinct, some
 from pytest_hwval.reports.page import TEMPLATES, Cell, write_page
-from pytest_hwval.reports.text import drill_notice
+from pytest_hwval.reports.text import drill_notice, on_parts
 from pytest_hwval.results.case import CaseResult
 from pytest_hwval.results.fleet.comparison import Comparison
 from pytest_hwval.results.fleet.judging import Change, Fleet, judge
@@ -64,13 +64,13 @@ def write_run(run: Run, path: Path) -> None:
     fleet = judge([digest(run, "")], compare=False)
     (node,) = fleet.nodes.values()
     counts = Counter(result.outcome for result in run.results)
-    blamed = distinct(a.part for a in node.actions if a.standing.outcome is run.verdict)
+    where = on_parts(a.part for a in node.actions if a.standing.outcome is run.verdict)
     write_page(
         path,
         TEMPLATES / "run.html",
         run=run,
         node=node,
-        headline=run.verdict.capitalize() + (f" on {blamed}" if blamed else ""),
+        headline=run.verdict.capitalize() + where,
         drill=drill_notice(run),
         hardware=summary.hardware(node),
         tiles=[(counts[o], o.capitalize(), _TONES[o] if counts[o] else "") for o in Outcome],

@@ -9,10 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pytest_hwval.reports.text import drill_notice, explanation, printable
+from pytest_hwval.reports.text import drill_notice, explanation, on_parts, printable
 from pytest_hwval.results import conditions, wiring_checks
 from pytest_hwval.results.case import CaseResult
-from pytest_hwval.results.device import PLACEHOLDER
 from pytest_hwval.results.measurement import Measurement, figure
 from pytest_hwval.results.outcome import Cause, Outcome
 from pytest_hwval.results.run import Run
@@ -58,13 +57,8 @@ def print_summary(run: Run, console: Console) -> None:
         console.print(printable(note))
     counts = Counter(result.outcome for result in results)
     tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in Outcome if counts[outcome])
-    blamed = {
-        finding.device: None
-        for result in results
-        for finding in result.findings
-        if finding.device and finding.device != PLACEHOLDER and finding.cause.outcome is run.verdict
-    }
-    where = f" on {', '.join(blamed)}" if blamed else ""
+    findings = (finding for result in results for finding in result.findings)
+    where = on_parts(f.device for f in findings if f.cause.outcome is run.verdict)
     drill = " (DRILL)" if run.start.drill else ""
     verdict = f"Verdict: {run.verdict.upper()}{where}{drill}"
     console.print(Text.assemble((printable(verdict), STYLES[run.verdict]), f"; {tally}"))

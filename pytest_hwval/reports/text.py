@@ -1,8 +1,10 @@
 """Wording that the reports share."""
 
 import re
+from collections.abc import Iterable
 
 from pytest_hwval.results.case import CaseResult
+from pytest_hwval.results.device import PLACEHOLDER
 from pytest_hwval.results.outcome import Cause, Outcome
 from pytest_hwval.results.run import Run
 
@@ -17,6 +19,12 @@ def printable(text: str) -> str:
 def drill_notice(run: Run) -> str:
     faults = ", ".join(run.start.drill)
     return f"DRILL: faults were injected on request ({faults})." if faults else ""
+
+
+def on_parts(parts: Iterable[str | None]) -> str:
+    """What follows a verdict, if any part can be named."""
+    named = [part for part in dict.fromkeys(parts) if part and part != PLACEHOLDER]
+    return f" on {', '.join(named)}" if named else ""
 
 
 def explanation(result: CaseResult, run: Run) -> list[str]:

@@ -40,6 +40,8 @@ def test_without_a_gpu_the_cpu_is_tested_and_that_is_said(shell):
     for arguments, variables in ((["--device", "gpu"], {}), ([], {"SLURM_JOB_ID": "1"})):
         done = shell.run(*arguments, **no_gpu, **variables)
         assert (done.code, done.problems) == (3, {("none", "incomplete", "no-device")})
+        assert "Verdict: INCOMPLETE;" in done.output
+        assert "on none" not in (shell.folder / "out/report.html").read_text()
 
 
 @pytest.mark.usefixtures("two_cores")
